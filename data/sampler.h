@@ -1,0 +1,23 @@
+// Which samples each step trains on, as a pure function of t, the number of completed updates.
+// The run reads one endless stream of shuffled passes over the data set; epochs and steps cut it up.
+#ifndef LK_DATA_SAMPLER_H
+#define LK_DATA_SAMPLER_H
+
+#include "base/arith.h"
+#include "lockstep.h"
+
+typedef struct lk_sampler {
+    int64_t dataset_size, epoch_size, batch;
+    bool shuffle, drop_last;
+    uint64_t seed;
+} lk_sampler;
+
+int64_t lk_steps_per_epoch(const lk_sampler *sampler);
+lk_range lk_step_positions(const lk_sampler *sampler, int64_t t);  // in the stream, of step t + 1
+int64_t lk_samples_before(const lk_sampler *sampler, int64_t t);   // how many the first t steps train on
+lk_sample lk_sample_at(const lk_sampler *sampler, int64_t position);
+
+// Element `index` of the permutation of 0 ... count - 1 that `key` picks, in constant time and memory.
+int64_t lk_permute(uint64_t key, int64_t count, int64_t index);
+
+#endif

@@ -1,0 +1,262 @@
+// lockstep trains CNNs and GPT-style models, with the same bytes on any number of ranks.
+//
+//     #include <lockstep.h>
+//     #include <stdio.h>
+//
+//     static lk_status model(lk_net *net, lk_recipe *recipe, const lk_data_shape *data, void *user) {
+//         lk_tensor *x = lk_floats(net, "images", LK_SHAPE(data->height, data->width, data->channels));
+//         lk_tensor *labels = lk_tokens(net, "labels", 1);
+//         x = lk_linear(net, x, .name = "hidden", .out = 128, .act = LK_RELU);
+//         x = lk_linear(net, x, .name = "fc", .out = data->classes);
+//         lk_cross_entropy(net, x, labels);
+//         return lk_net_status(net);
+//     }
+//
+//     int main(int argc, char **argv) {  // ./a.out --data /usr/share/datasets/fashion-mnist --ranks 2
+//         lk_error err;
+//         lk_recipe *recipe = lk_recipe_from_args(argc - 1, argv + 1, &err);
+//         lk_run *run = recipe ? lk_run_open(recipe, &err, .model = model) : NULL;
+//         bool trained = run && lk_run_launch(run, lk_train, NULL, &err) == LK_OK;
+//         if (!trained) fprintf(stderr, "%s\n", err.message);
+//         lk_run_close(run);
+//         lk_recipe_free(recipe);
+//         return !trained;
+//     }
+//
+// Structs grow at their end. One that you fill in starts with its `size`, which the macros here set, and a
+// field left out means the usual choice. One that the library fills in reaches you by pointer.
+#ifndef LOCKSTEP_H
+#define LOCKSTEP_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define LK_PRINTF(text, first) __attribute__((format(printf, text, first)))
+#define LK_OPTS(type, ...) (&(type){.size = sizeof(type), __VA_ARGS__})
+
+// ---- Errors. The library never prints one and never exits.
+
+typedef enum lk_status {
+    LK_OK,
+    LK_ERR_USAGE,  // a key, a value or a model that cannot work
+    LK_ERR_DATA,   // a file that is missing, damaged or not the expected one
+    LK_ERR_RUN,    // the run failed: a value that is not finite, a full disk, a lost rank
+} lk_status;
+
+typedef struct lk_error {
+    lk_status status;
+    char message[8192];  // the file or key, the cause and the fix
+    int64_t reserved[8];
+} lk_error;
+
+void lk_error_set(lk_error *err, lk_status status, const char *format, ...) LK_PRINTF(3, 4);
+#define lk_fail(err, status, ...) (lk_error_set(err, status, __VA_ARGS__), status)
+
+// ---- Recipes: the keys of docs/recipes.md. Calls that return a pointer give NULL on failure.
+
+typedef struct lk_recipe lk_recipe;
+
+lk_recipe *lk_recipe_new(lk_error *err);
+lk_recipe *lk_recipe_from_args(int count, char *const *args, lk_error *err);  // [FILE] [--key value]...
+lk_status lk_recipe_read(lk_recipe *recipe, const char *path, lk_error *err);
+lk_status lk_recipe_set(lk_recipe *recipe, const char *key, const char *value, lk_error *err);  // as a flag
+void lk_recipe_free(lk_recipe *recipe);
+
+// A model reads its keys with these. Reading a key makes it part of the run, and a key that was given but
+// never read is refused. Values were checked when they were set.
+int64_t lk_recipe_int(lk_recipe *recipe, const char *key);
+double lk_recipe_real(lk_recipe *recipe, const char *key);
+bool lk_recipe_bool(lk_recipe *recipe, const char *key);
+const char *lk_recipe_text(lk_recipe *recipe, const char *key);
+int lk_recipe_list(lk_recipe *recipe, const char *key, double *values, int capacity);  // returns the count
+
+// ---- Models. You write the forward graph; shapes leave out the batch, and channels come last.
+// After an error, later calls on the net do nothing, so one lk_net_status at the end is enough.
+
+typedef struct lk_net lk_net;
+typedef struct lk_tensor lk_tensor;
+
+typedef struct lk_shape {
+    int64_t dims[8];  // ends at the first 0
+} lk_shape;
+#define LK_SHAPE(...) ((lk_shape){{__VA_ARGS__}})
+
+typedef enum lk_activation { LK_IDENTITY, LK_RELU, LK_GELU } lk_activation;
+
+// What the data fills in for each sample, in the order in which these are called.
+lk_tensor *lk_floats(lk_net *net, const char *name, lk_shape shape);  // float
+lk_tensor *lk_tokens(lk_net *net, const char *name, int64_t count);   // int32_t: token ids or a label
+
+void lk_scope(lk_net *net, const char *format, ...) LK_PRINTF(2, 3);  // prefixes names, with a dot
+void lk_scope_end(lk_net *net);
+
+typedef struct lk_linear_opts {  // act(x·weightᵀ + bias) + add; an (H,W,C) input is flattened
+    size_t size;
+    const char *name;
+    int64_t out;
+    lk_activation act;
+    bool no_bias;
+    lk_tensor *add;
+    const char *tie;  // the full name of an earlier parameter to use as the weight
+    double init_std;  // normal weights and a zero bias, in place of PyTorch's uniform ones
+} lk_linear_opts;
+lk_tensor *lk_linear_with(lk_net *net, lk_tensor *x, const lk_linear_opts *opts);
+#define lk_linear(net, x, ...) lk_linear_with(net, x, LK_OPTS(lk_linear_opts, __VA_ARGS__))
+
+typedef struct lk_conv_opts {  // (H,W,C) -> (H',W',out), with a square kernel
+    size_t size;
+    const char *name;
+    int64_t out, kernel, stride, padding;
+    bool no_bias;
+    double init_std;
+} lk_conv_opts;
+lk_tensor *lk_conv_with(lk_net *net, lk_tensor *x, const lk_conv_opts *opts);
+#define lk_conv(net, x, ...) lk_conv_with(net, x, LK_OPTS(lk_conv_opts, __VA_ARGS__))
+
+typedef struct lk_batchnorm_opts {  // relu(norm(x) + add), per channel, over the micro-batch
+    size_t size;
+    const char *name;
+    lk_tensor *add;
+    bool relu;
+    double eps;  // 1e-5
+} lk_batchnorm_opts;
+lk_tensor *lk_batchnorm_with(lk_net *net, lk_tensor *x, const lk_batchnorm_opts *opts);
+#define lk_batchnorm(net, x, ...) lk_batchnorm_with(net, x, LK_OPTS(lk_batchnorm_opts, __VA_ARGS__))
+
+typedef struct lk_layernorm_opts {  // over the last dimension
+    size_t size;
+    const char *name;
+    bool no_bias;
+    double eps;  // 1e-5
+} lk_layernorm_opts;
+lk_tensor *lk_layernorm_with(lk_net *net, lk_tensor *x, const lk_layernorm_opts *opts);
+#define lk_layernorm(net, x, ...) lk_layernorm_with(net, x, LK_OPTS(lk_layernorm_opts, __VA_ARGS__))
+
+typedef struct lk_pool_opts {  // (H,W,C) -> (H',W',C)
+    size_t size;
+    const char *name;
+    int64_t kernel, stride, padding;  // no kernel: the whole image; no stride: the kernel's size
+} lk_pool_opts;
+lk_tensor *lk_maxpool_with(lk_net *net, lk_tensor *x, const lk_pool_opts *opts);
+lk_tensor *lk_avgpool_with(lk_net *net, lk_tensor *x, const lk_pool_opts *opts);
+#define lk_maxpool(net, x, ...) lk_maxpool_with(net, x, LK_OPTS(lk_pool_opts, __VA_ARGS__))
+#define lk_avgpool(net, x, ...) lk_avgpool_with(net, x, LK_OPTS(lk_pool_opts, __VA_ARGS__))
+
+typedef struct lk_embed_opts {  // (T) tokens -> (T,width)
+    size_t size;
+    const char *name;
+    int64_t vocab, width;
+    double init_std;  // 1
+} lk_embed_opts;
+lk_tensor *lk_embed_with(lk_net *net, lk_tensor *tokens, const lk_embed_opts *opts);
+#define lk_embed(net, tokens, ...) lk_embed_with(net, tokens, LK_OPTS(lk_embed_opts, __VA_ARGS__))
+
+typedef struct lk_positions_opts {  // adds a learned vector to each row of (T,C)
+    size_t size;
+    const char *name;
+    int64_t positions;  // T, or more
+    double init_std;    // 1
+} lk_positions_opts;
+lk_tensor *lk_positions_with(lk_net *net, lk_tensor *x, const lk_positions_opts *opts);
+#define lk_positions(net, x, ...) lk_positions_with(net, x, LK_OPTS(lk_positions_opts, __VA_ARGS__))
+
+typedef struct lk_attention_opts {  // causal; (T,3C) queries, keys and values -> (T,C)
+    size_t size;
+    const char *name;
+    int64_t heads;
+    double dropout;
+} lk_attention_opts;
+lk_tensor *lk_attention_with(lk_net *net, lk_tensor *qkv, const lk_attention_opts *opts);
+#define lk_attention(net, qkv, ...) lk_attention_with(net, qkv, LK_OPTS(lk_attention_opts, __VA_ARGS__))
+
+lk_tensor *lk_relu(lk_net *net, lk_tensor *x);
+lk_tensor *lk_gelu(lk_net *net, lk_tensor *x);  // GPT-2's tanh form
+lk_tensor *lk_add(lk_net *net, lk_tensor *a, lk_tensor *b);
+lk_tensor *lk_dropout(lk_net *net, lk_tensor *x, const char *name, double rate);  // the name keys its noise
+
+// A net ends in one loss, which is averaged over the targets of the whole step.
+void lk_cross_entropy(lk_net *net, lk_tensor *logits, lk_tensor *targets);
+void lk_mean_squared_error(lk_net *net, lk_tensor *x, lk_tensor *targets);
+
+lk_status lk_net_status(const lk_net *net);
+void lk_net_fail(lk_net *net, const char *format, ...) LK_PRINTF(2, 3);
+
+typedef struct lk_data_shape {  // of the recipe's `data`; 0 where it does not apply
+    int64_t height, width, channels;
+    int64_t context;
+    int64_t classes;  // or the vocabulary's size
+} lk_data_shape;
+
+typedef lk_status lk_model_fn(lk_net *net, lk_recipe *recipe, const lk_data_shape *data, void *user);
+lk_model_fn lk_builtin_model;  // the one that the recipe's `model` names
+
+// ---- Data of your own, in place of the recipe's `data`.
+
+typedef struct lk_sample {
+    int64_t index;     // which one, below the source's count
+    int64_t position;  // where it stands in the run's endless stream of samples
+    uint64_t noise;    // random bits for augmenting it: a function of the seed and the position
+    bool training;
+} lk_sample;
+
+typedef struct lk_source {
+    size_t size;
+    int64_t count;
+    uint64_t fingerprint;  // of the contents; a resume refuses another
+    const void *state;
+    // Fills one buffer per input of the net. It must depend on `sample` alone, and threads call it at once.
+    lk_status (*read)(const void *state, const lk_sample *sample, void *const *inputs, lk_error *err);
+} lk_source;
+
+// ---- Runs.
+
+typedef struct lk_run lk_run;
+
+typedef struct lk_run_opts {
+    size_t size;
+    lk_model_fn *model;
+    void *user;                    // for `model`
+    const lk_source *train, *val;  // LK_OPTS(lk_source, ...)
+} lk_run_opts;
+
+// Reads and checks everything and changes no file. A recipe serves one run and must outlive it.
+lk_run *lk_run_open_with(lk_recipe *recipe, lk_error *err, const lk_run_opts *opts);
+#define lk_run_open(recipe, err, ...) lk_run_open_with(recipe, err, LK_OPTS(lk_run_opts, __VA_ARGS__))
+
+// Calls `loop` on every rank, once per run. The caller is rank 0; the others are forked and never return,
+// so a program with several ranks launches before it starts any thread.
+typedef lk_status lk_loop_fn(lk_run *run, void *user, lk_error *err);
+lk_status lk_run_launch(lk_run *run, lk_loop_fn *loop, void *user, lk_error *err);
+
+// The plain loop: until lk_run_done, the next three calls in this order. Every rank must make them all.
+lk_loop_fn lk_train;
+bool lk_run_done(const lk_run *run);
+lk_status lk_run_step(lk_run *run, lk_error *err);
+lk_status lk_run_validate_if_due(lk_run *run, lk_error *err);
+lk_status lk_run_save_if_due(lk_run *run, lk_error *err);
+
+typedef struct lk_progress {
+    int rank, ranks;
+    int64_t step, steps, epoch, samples;  // `step` counts completed updates
+    double lr, loss, grad_norm;           // of that step
+    int64_t val_step, val_count;          // of this launch's latest validation, or 0
+    double val_loss, val_accuracy;
+} lk_progress;
+const lk_progress *lk_run_progress(const lk_run *run);
+
+// All ranks finish a step, save, and are done. Any rank may ask, also from a signal handler.
+void lk_run_request_stop(lk_run *run);
+
+void lk_run_close(lk_run *run);
+
+const char *lk_version(void);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,77 @@
+// For the authors of layers. A layer is a shape rule, which runs once, and a forward and a backward pass,
+// which run in a lane. core/layers/layernorm.c is a short example.
+#ifndef LOCKSTEP_LAYER_H
+#define LOCKSTEP_LAYER_H
+
+#include "lockstep.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct lk_layer lk_layer;
+typedef struct lk_lane lk_lane;  // where one micro-batch is computed; several may work at once
+
+typedef struct lk_layer_type {
+    size_t size;
+    const char *name;   // stored in checkpoints
+    size_t state_size;  // starts as zeros, and only `shape` may write it
+    void (*shape)(lk_layer *layer, void *state, const void *options);
+    void (*forward)(lk_lane *lane, const void *state);
+    void (*backward)(lk_lane *lane, const void *state);
+} lk_layer_type;
+
+// Appends a layer and returns its output. Without a name it is called after its type.
+lk_tensor *lk_apply(lk_net *net, const lk_layer_type *type, const char *name, lk_tensor *const *inputs,
+                    int input_count, const void *options);
+
+// ---- In the shape rule. Shapes are per sample: only a lane knows how many samples it holds.
+
+typedef enum lk_dtype { LK_F32, LK_BF16, LK_F16, LK_I32, LK_I64 } lk_dtype;
+
+typedef enum lk_init {
+    LK_INIT_CONSTANT,  // `scale` everywhere
+    LK_INIT_UNIFORM,   // between -scale and scale
+    LK_INIT_NORMAL,    // with standard deviation `scale`
+} lk_init;
+
+lk_shape lk_shape_of(const lk_tensor *tensor);
+int lk_dim_count(const lk_tensor *tensor);
+int64_t lk_cols(const lk_tensor *tensor);  // the last dimension
+int64_t lk_rows(const lk_tensor *tensor);  // the product of the others
+
+lk_tensor *lk_input(lk_layer *layer, int index);                    // of floats; NULL past the last one
+lk_tensor *lk_id_input(lk_layer *layer, int index, int64_t limit);  // of lk_tokens, checked to be below limit
+lk_tensor *lk_output(lk_layer *layer, lk_shape shape);
+lk_tensor *lk_param(lk_layer *layer, const char *name, lk_shape shape, lk_init init, double scale);
+
+// The arena reuses a tensor's space after its last reader, so declare all that backward reads.
+lk_tensor *lk_keep(lk_layer *layer, lk_tensor *tensor);                // an input or the output
+lk_tensor *lk_saved(lk_layer *layer, lk_shape shape, lk_dtype dtype);  // a private tensor
+
+void lk_layer_fail(lk_layer *layer, const char *format, ...) LK_PRINTF(2, 3);
+
+// ---- In forward and backward. Each of these gives NULL for a NULL tensor.
+
+// A dense tensor of (samples, height, width, cols), which is also a matrix of (rows, cols). Dimensions
+// that it lacks are 1: (T,C) per sample has width T. A parameter's first dimension counts as `samples`,
+// unless it is the only one.
+typedef struct lk_view {
+    void *data;
+    lk_dtype dtype;
+    bool add;  // for a gradient: finish each sum, then add it once to `data` instead of storing it
+    int64_t samples, height, width, cols;
+    int64_t rows;
+} lk_view;
+
+const lk_view *lk_value(lk_lane *lane, const lk_tensor *tensor);
+const lk_view *lk_upstream(lk_lane *lane, const lk_tensor *output);  // backward may overwrite it
+// Where the gradient of an input or a parameter goes, or NULL if nothing needs it. Ask once per use of the
+// tensor, and write all of it.
+const lk_view *lk_grad(lk_lane *lane, const lk_tensor *tensor);
+bool lk_training(const lk_lane *lane);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,39 @@
+// A transport moves bytes between the ranks of a job. It only copies, so it cannot change a sum.
+#ifndef LK_KERNELS_COMM_COMM_H
+#define LK_KERNELS_COMM_COMM_H
+
+#include "kernels/kernels.h"
+
+typedef struct lk_transfer {
+    int peer;  // never the rank itself
+    bool send;
+    void *data;
+    int64_t bytes;  // may be 0
+} lk_transfer;
+
+// Buffers are device memory and the calls are ordered with the work on `stream`, or they are host memory if
+// `stream` is NULL. All ranks make matching calls in the same order. A call fails if a rank has failed, has
+// died, or stays silent past the time-out, and the message names that rank.
+typedef struct lk_comm lk_comm;
+struct lk_comm {
+    int rank, ranks;
+    // All the transfers progress together. Those between two ranks in one direction match in order.
+    lk_status (*exchange)(lk_comm *comm, lk_stream *stream, const lk_transfer *transfers, int count,
+                          lk_error *err);
+    // `items` is an array of `count` items, of which rank r has lk_part(r, ranks). Then all have them all.
+    lk_status (*all_gather)(lk_comm *comm, lk_stream *stream, void *items, int64_t count, int64_t item_bytes,
+                            lk_error *err);
+};
+
+enum { LK_MAX_LOCAL_RANKS = 256 };
+
+typedef lk_status lk_rank_fn(lk_comm *comm, void *context, lk_error *err);
+
+// Runs `work` on that many ranks of this machine, joined by shared memory. The caller is rank 0; the others
+// are forked, never return, and die with it. Returns when all have ended, with the job's first failure.
+// Forking must come before OpenMP starts.
+lk_status lk_local_launch(int ranks, double timeout_seconds, lk_rank_fn *work, void *context, lk_error *err);
+
+int64_t lk_local_bytes(int ranks);  // the shared memory that such a job takes
+
+#endif

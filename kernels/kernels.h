@@ -1,0 +1,160 @@
+// The kernel table: all the arithmetic that layers and the optimizer ask of a device.
+// kernels/reference/ says in plain C what each entry computes.
+//
+// A call only enqueues work on its stream, and allocates nothing. Arguments come as outputs, inputs, then
+// settings; `data` and bare array pointers are device memory. Every kernel keeps these rules:
+// - Its bits depend on the shapes and the inputs alone, not on threads, lanes or the instruction set.
+// - A gradient with `add` set becomes exactly, to the sign of a zero, its old value plus what would have
+//   been stored. The gradient tree relies on this. Where two gradients share their data (one tensor used
+//   twice), the one that comes later in the arguments has `add` set and is written after the other.
+// - A NaN in an input reaches the output.
+#ifndef LK_KERNELS_KERNELS_H
+#define LK_KERNELS_KERNELS_H
+
+#include "lockstep/layer.h"
+
+typedef struct lk_stream lk_stream;  // an ordered queue of work with its own workspace
+
+enum {
+    LK_BLOCK = 1024,  // floats; parameters are padded to whole blocks, which ranks share out
+    LK_MAX_HEAD_WIDTH = 512,
+    LK_MAX_CONV_KERNEL = 31,
+    LK_MAX_TREE_DEPTH = 32,  // of sum_tree's stack
+};
+
+typedef const lk_view *lk_in;        // read
+typedef const lk_view *lk_out;       // written
+typedef const lk_view *lk_grad_out;  // written, or added to if `add`; skipped if NULL
+
+static inline int64_t lk_elements(const lk_view *view) { return view->rows * view->cols; }
+
+typedef struct lk_window {
+    int64_t height, width, stride, padding;  // padding is less than height and width
+} lk_window;
+
+// Of sample s, row r and column c, a value is dropped if lk_random32(row_key, c) < threshold, with
+// row_key = lk_random(lk_random(key, positions[s]), r). The others are multiplied by keep_scale.
+typedef struct lk_noise {
+    const int64_t *positions;  // (B), in the sample stream
+    uint64_t key;
+    uint32_t threshold;
+    float keep_scale;
+} lk_noise;
+
+// What changes from step to step lives in device memory, so that a captured step can be replayed.
+typedef struct lk_step_scalars {
+    float loss_scale, lr;
+    float adam_correction[2];  // 1 - beta^step
+    // judge_step writes the rest.
+    double grad_norm;
+    float grad_scale;  // undoes loss_scale and clips
+    int32_t finite;    // if not, the updates do nothing
+} lk_step_scalars;
+
+typedef struct lk_update_settings {
+    float weight_decay;
+    float betas[2], one_minus_betas[2], eps;  // AdamW; the complements are rounded from double
+    float momentum;                           // SGD
+    bool nesterov;
+} lk_update_settings;
+
+// A run of whole blocks to update. `slots` are AdamW's two moments, or SGD's momentum and NULL.
+typedef struct lk_update {
+    float *weights, *slots[2];
+    const float *grads;
+    const uint8_t *decays;  // per block: whether weight decay applies
+    int64_t blocks;
+} lk_update;
+
+typedef struct lk_kernels {
+    // y = act(x·weightᵀ + bias) + residual. The weight is (out, in) with out = weight->samples; x is read as
+    // rows of `in`. `before_act` gets act's argument. It, bias and residual may be NULL.
+    void (*linear_forward)(lk_stream *stream, lk_out y, lk_out before_act, lk_in x, lk_in weight, lk_in bias,
+                           lk_in residual, lk_activation act);
+    void (*linear_backward)(lk_stream *stream, lk_grad_out dx, lk_grad_out dweight, lk_grad_out dbias,
+                            lk_in dy, lk_in x, lk_in weight);
+
+    // x (B,H,W,C), weight (out,kernel,kernel,C), y (B,H',W',out). The bias may be NULL.
+    void (*conv_forward)(lk_stream *stream, lk_out y, lk_in x, lk_in weight, lk_in bias, lk_window window);
+    void (*conv_backward)(lk_stream *stream, lk_grad_out dx, lk_grad_out dweight, lk_grad_out dbias, lk_in dy,
+                          lk_in x, lk_in weight, lk_window window);
+
+    // Causal. qkv (B,T,3C) holds queries, keys and values, each split into heads; y (B,T,C); log_sums
+    // (B,heads,T) is each softmax's log-sum-exp. Dropout, if any, has row head·T + query and column key.
+    // dqkv is always stored, never added to, so that it can gather its sums in place.
+    void (*attention_forward)(lk_stream *stream, lk_out y, lk_out log_sums, lk_in qkv, int64_t heads,
+                              const lk_noise *dropout);
+    void (*attention_backward)(lk_stream *stream, lk_out dqkv, lk_in dy, lk_in y, lk_in log_sums, lk_in qkv,
+                               int64_t heads, const lk_noise *dropout);
+
+    // Each column's mean and biased variance, accurate also when the mean is far from 0.
+    void (*batchnorm_moments)(lk_stream *stream, lk_out mean, lk_out var, lk_in x);
+    // y = gain·(x - mean)/sqrt(var + eps) + bias + residual, then ReLU if asked. The residual may be NULL.
+    void (*batchnorm_forward)(lk_stream *stream, lk_out y, lk_in x, lk_in mean, lk_in var, lk_in gain,
+                              lk_in bias, lk_in residual, float eps, bool relu);
+    // `relu_y` is y if there was a ReLU, else NULL. With `fixed_moments`, mean and var did not come from x.
+    void (*batchnorm_backward)(lk_stream *stream, lk_grad_out dx, lk_grad_out dresidual, lk_grad_out dgain,
+                               lk_grad_out dbias, lk_in dy, lk_in relu_y, lk_in x, lk_in mean, lk_in var,
+                               lk_in gain, float eps, bool fixed_moments);
+
+    // stats (rows,2) holds each row's mean and 1/sqrt(var + eps). The bias may be NULL.
+    void (*layernorm_forward)(lk_stream *stream, lk_out y, lk_out stats, lk_in x, lk_in gain, lk_in bias,
+                              float eps);
+    void (*layernorm_backward)(lk_stream *stream, lk_grad_out dx, lk_grad_out dgain, lk_grad_out dbias,
+                               lk_in dy, lk_in x, lk_in gain, lk_in stats);
+
+    // winners (LK_I32, shaped like y) holds where in its window, row by row, the first maximum stands.
+    void (*maxpool_forward)(lk_stream *stream, lk_out y, lk_out winners, lk_in x, lk_window window);
+    void (*maxpool_backward)(lk_stream *stream, lk_grad_out dx, lk_in dy, lk_in winners, lk_window window);
+    // Padding counts as zeros, as in PyTorch.
+    void (*avgpool_forward)(lk_stream *stream, lk_out y, lk_in x, lk_window window);
+    void (*avgpool_backward)(lk_stream *stream, lk_grad_out dx, lk_in dy, lk_window window);
+
+    // In these four an output may share its data with an input.
+    void (*activation_forward)(lk_stream *stream, lk_out y, lk_in x, lk_activation act);
+    void (*activation_backward)(lk_stream *stream, lk_grad_out dx, lk_in dy, lk_in x, lk_activation act);
+    void (*add)(lk_stream *stream, lk_out y, lk_in a, lk_in b);
+    void (*scale)(lk_stream *stream, lk_grad_out y, lk_in x, float factor);
+    // Its own backward pass. Rows count from the start of their sample.
+    void (*dropout)(lk_stream *stream, lk_grad_out y, lk_in x, const lk_noise *noise);
+
+    // ids (B,T) of LK_I32, table (vocab,C), y (B,T,C).
+    void (*embed_forward)(lk_stream *stream, lk_out y, lk_in ids, lk_in table);
+    void (*embed_backward)(lk_stream *stream, lk_grad_out dtable, lk_in dy, lk_in ids);
+    // y[b,t] = x[b,t] + table[t]. The table may have more than T rows, whose gradient is 0.
+    void (*positions_forward)(lk_stream *stream, lk_out y, lk_in x, lk_in table);
+    void (*positions_backward)(lk_stream *stream, lk_grad_out dtable, lk_in dy);
+
+    // totals is two floats: `share` times the sum of the rows' losses, and the number of rows whose first
+    // largest logit is the target's. log_sums (rows) is each row's log-sum-exp.
+    void (*cross_entropy_forward)(lk_stream *stream, lk_grad_out totals, lk_out log_sums, lk_in logits,
+                                  lk_in targets, float smoothing, float share);
+    // The gradient of totals[0], times step->loss_scale.
+    void (*cross_entropy_backward)(lk_stream *stream, lk_grad_out dlogits, lk_in log_sums, lk_in logits,
+                                   lk_in targets, float smoothing, float share, const lk_step_scalars *step);
+    // totals is `share` times the sum of (x - targets)², and 0.
+    void (*squared_error_forward)(lk_stream *stream, lk_grad_out totals, lk_in x, lk_in targets, float share);
+    void (*squared_error_backward)(lk_stream *stream, lk_grad_out dx, lk_in x, lk_in targets, float share,
+                                   const lk_step_scalars *step);
+
+    // Adds `parts` elementwise in the order of a tree, written for a stack: push part i, then joins[i] times
+    // replace the top two by their sum. Both arrays are on the host. `sum` may be one of the parts.
+    void (*sum_tree)(lk_stream *stream, float *sum, const float *const *parts, const uint8_t *joins,
+                     int part_count, int64_t blocks);
+    void (*block_squares)(lk_stream *stream, double *squares, const float *x, int64_t blocks);
+    // grad_norm = sqrt(the sum of squares[first_grad...] in index order) / loss_scale.
+    // grad_scale = min(1, clip / (grad_norm + 1e-6)) / loss_scale, or 1 / loss_scale if clip is 0.
+    // finite: whether all the squares are, also those before first_grad.
+    void (*judge_step)(lk_stream *stream, lk_step_scalars *step, const double *squares, int64_t first_grad,
+                       int64_t blocks, float clip);
+    // As PyTorch defines them, on grads · grad_scale.
+    void (*adamw)(lk_stream *stream, const lk_update *update, const lk_update_settings *settings,
+                  const lk_step_scalars *step);
+    void (*sgd)(lk_stream *stream, const lk_update *update, const lk_update_settings *settings,
+                const lk_step_scalars *step);
+    // running += rate·(latest - running), for batch norm's statistics.
+    void (*blend)(lk_stream *stream, float *running, const float *latest, int64_t blocks, float rate,
+                  const lk_step_scalars *step);
+} lk_kernels;
+
+#endif

@@ -1,0 +1,52 @@
+// The learning rate as a pure function of t, the number of completed updates. There is nothing to advance,
+// so nothing can be advanced once per rank.
+#ifndef LK_SCHED_SCHEDULE_H
+#define LK_SCHED_SCHEDULE_H
+
+#include "lockstep.h"
+
+typedef enum lk_curve {
+    LK_CONSTANT,
+    LK_LINEAR,
+    LK_COSINE,
+    LK_STEP,
+    LK_MULTISTEP,
+    LK_INV_SQRT,
+    LK_WSD,
+    LK_PLATEAU,
+} lk_curve;
+
+enum { LK_MAX_MILESTONES = 64 };
+
+typedef struct lk_schedule {  // durations are in steps
+    lk_curve curve;
+    double base, minimum;  // already scaled for the batch
+    int64_t steps, warmup;
+    double warmup_from;
+    int64_t interval;  // t is first rounded down to a multiple of this: 1, or the steps of an epoch
+    double gamma;
+    int64_t period, decay;
+    int64_t milestones[LK_MAX_MILESTONES];
+    int milestone_count;
+} lk_schedule;
+
+// Refuses settings that contradict each other, naming the recipe's keys.
+lk_status lk_schedule_check(const lk_schedule *schedule, lk_error *err);
+
+// The rate of step t + 1. `drops` is the plateau's count, from lk_watch.
+double lk_rate(const lk_schedule *schedule, int64_t t, int64_t drops);
+
+// What validation has shown so far, which drives the plateau and the early stop. It starts as zeros.
+typedef struct lk_watch {
+    int64_t best_step;  // 0 before the first validation
+    double best_loss;
+    int64_t stale;   // validations since the best
+    int64_t waited;  // the same, but restarted by each drop
+    int64_t drops;
+} lk_watch;
+
+// Takes in the validation after `step`. A new best is strictly lower. `patience` is negative without a
+// plateau schedule. The extra validation after the last step can be the best but is not `counted`.
+void lk_watch_observe(lk_watch *watch, int64_t step, double loss, int64_t patience, bool counted);
+
+#endif
