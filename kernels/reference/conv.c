@@ -1,0 +1,64 @@
+// x (B,H,W,in), weight (out,taps,in), y (B,H',W',out).
+#include "base/arith.h"
+#include "kernels/reference/common.h"
+
+static void conv_forward(lk_stream *stream, lk_out y, lk_in x, lk_in weight, lk_in bias, lk_window window) {
+    ENTER_KERNEL(stream);
+    const int64_t in = x->cols, out = y->cols, taps = tap_count(window);
+    for (int64_t to = 0; to < y->rows; to++) {
+        for (int64_t o = 0; o < out; o++) {
+            double sum = get_or_zero(bias, o);
+            for (int64_t tap = 0; tap < taps; tap++) {
+                const int64_t from = pixel_under(x, y, window, to, tap);
+                for (int64_t i = 0; from >= 0 && i < in; i++)
+                    sum += get(x, from * in + i) * get(weight, (o * taps + tap) * in + i);
+            }
+            set(y, to * out + o, sum);
+        }
+    }
+}
+
+static void input_grad(lk_grad_out dx, lk_in dy, lk_in weight, lk_window window) {
+    const int64_t in = dx->cols, out = dy->cols, taps = tap_count(window);
+    for (int64_t from = 0; from < dx->rows; from++) {
+        for (int64_t i = 0; i < in; i++) {
+            double sum = 0;
+            for (int64_t tap = 0; tap < taps; tap++) {
+                const int64_t to = pixel_over(dx, dy, window, from, tap);
+                for (int64_t o = 0; to >= 0 && o < out; o++)
+                    sum += get(dy, to * out + o) * get(weight, (o * taps + tap) * in + i);
+            }
+            set_grad(dx, from * in + i, sum);
+        }
+    }
+}
+
+static void weight_grad(lk_grad_out dweight, lk_in dy, lk_in x, lk_window window) {
+    enum { GROUP = 64 };  // output channels that share the search for a pixel
+    const int64_t in = x->cols, out = dy->cols, taps = tap_count(window);
+    for (int64_t first = 0; first < out; first += GROUP) {
+        const int64_t count = lk_min(GROUP, out - first);
+        for (int64_t k = 0; k < taps * in; k++) {
+            double sums[GROUP] = {0};
+            for (int64_t to = 0; to < dy->rows; to++) {
+                const int64_t from = pixel_under(x, dy, window, to, k / in);
+                for (int64_t o = 0; from >= 0 && o < count; o++)
+                    sums[o] += get(dy, to * out + first + o) * get(x, from * in + k % in);
+            }
+            for (int64_t o = 0; o < count; o++) set_grad(dweight, (first + o) * taps * in + k, sums[o]);
+        }
+    }
+}
+
+static void conv_backward(lk_stream *stream, lk_grad_out dx, lk_grad_out dweight, lk_grad_out dbias, lk_in dy,
+                          lk_in x, lk_in weight, lk_window window) {
+    ENTER_KERNEL(stream);
+    if (dx) input_grad(dx, dy, weight, window);
+    if (dweight) weight_grad(dweight, dy, x, window);
+    set_bias_grad(dbias, dy, dy->cols);
+}
+
+void lk_reference_conv(lk_kernels *table) {
+    table->conv_forward = conv_forward;
+    table->conv_backward = conv_backward;
+}
