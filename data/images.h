@@ -16,7 +16,8 @@ typedef struct lk_images {
 
 void lk_images_free(lk_images *images);
 
-// Moves a seeded share of each class, rounded to nearest, to `held_out`. Both keep their order.
+// Moves a seeded share of each class, rounded to nearest, to `held_out`. Both keep their order, the
+// classes and the fingerprint. Either may end up empty.
 lk_status lk_images_split(lk_images *images, lk_images *held_out, double share, uint64_t seed, lk_error *err);
 
 // Of each channel, with pixels scaled to 0-1. A constant channel gets a deviation of 1.

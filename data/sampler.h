@@ -12,6 +12,7 @@ typedef struct lk_sampler {
     uint64_t seed;
 } lk_sampler;
 
+// 0 if drop_last leaves no step. The caller must refuse such a sampler.
 int64_t lk_steps_per_epoch(const lk_sampler *sampler);
 lk_range lk_step_positions(const lk_sampler *sampler, int64_t t);  // in the stream, of step t + 1
 int64_t lk_samples_before(const lk_sampler *sampler, int64_t t);   // how many the first t steps train on

@@ -5,7 +5,7 @@
 #include "lockstep.h"
 
 typedef struct lk_text {
-    char *bytes;  // for free()
+    char *bytes;  // for free(); a NUL follows them
     int64_t size;
     uint64_t fingerprint;
 } lk_text;

@@ -6,7 +6,7 @@
 
 typedef struct lk_tokenizer {
     int64_t vocab;
-    int32_t *alphabet;  // the sorted code points, or NULL for bytes
+    int32_t *alphabet;  // the sorted code points, each below 0x110000, or NULL for bytes
 } lk_tokenizer;
 
 #define LK_BYTE_TOKENIZER ((lk_tokenizer){.vocab = 256})

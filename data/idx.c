@@ -1,0 +1,210 @@
+// An IDX file is two zero bytes, a type, the number of dimensions, a big-endian size for each, and the
+// values.
+#include "data/idx.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <zlib.h>
+
+#include "base/alloc.h"
+#include "base/arith.h"
+#include "base/error.h"
+#include "data/fingerprint.h"
+
+#define FETCH_AGAIN "copy or download the file again"
+
+enum { UNSIGNED_BYTES = 0x08, MAX_DIMS = 4 };
+
+typedef struct idx_kind {
+    const char *name, *layout;
+    int min_dims, max_dims;
+} idx_kind;
+static const idx_kind IMAGES = {"images", "3 (N x H x W) or 4 (N x H x W x C)", 3, 4};
+static const idx_kind LABELS = {"labels", "1 (N)", 1, 1};
+
+typedef struct idx_file {
+    char path[PATH_MAX];
+    gzFile stream;            // zlib reads plain files too
+    int64_t sizes[MAX_DIMS];  // 1 past the file's own dimensions
+} idx_file;
+
+// Leaves the spelling that exists in `path`, or else the last, which is the usual one.
+static bool find(char path[PATH_MAX], const char *folder, const char *part, const idx_kind *kind) {
+    static const struct {
+        const char *separator, *suffix;
+    } spellings[] = {{".", ""}, {"-", ""}, {".", ".gz"}, {"-", ".gz"}};
+    for (int i = 0; i < LK_COUNT(spellings); i++) {
+        snprintf(path, PATH_MAX, "%s/%s-%s%sidx%d-ubyte%s", folder, part, kind->name, spellings[i].separator,
+                 kind->min_dims, spellings[i].suffix);
+        struct stat info;
+        if (stat(path, &info) == 0 && S_ISREG(info.st_mode)) return true;
+    }
+    return false;
+}
+
+bool lk_idx_has(const char *folder, const char *part) {
+    char path[PATH_MAX];
+    return find(path, folder, part, &IMAGES) || find(path, folder, part, &LABELS);
+}
+
+static lk_status cannot_read(const idx_file *file, lk_error *err) {
+    return lk_fail(err, LK_ERR_DATA, "%s: cannot be read (%s); check its permissions and its disk",
+                   file->path, strerror(errno));
+}
+
+static lk_status read_up_to(int64_t *got, idx_file *file, uint8_t *bytes, int64_t size, lk_error *err) {
+    *got = (int64_t)gzfread(bytes, 1, (size_t)size, file->stream);
+    int problem;
+    gzerror(file->stream, &problem);
+    if (problem == Z_BUF_ERROR)
+        return lk_fail(err, LK_ERR_DATA,
+                       "%s: is truncated: its gzip stream breaks off after %" PRId64 " bytes; " FETCH_AGAIN,
+                       file->path, (int64_t)gzoffset(file->stream));
+    if (problem == Z_DATA_ERROR)
+        return lk_fail(err, LK_ERR_DATA,
+                       "%s: is damaged: its gzip stream has invalid data or a wrong checksum; " FETCH_AGAIN,
+                       file->path);
+    return problem == Z_OK ? LK_OK : cannot_read(file, err);
+}
+
+static lk_status read_word(uint32_t *word, idx_file *file, lk_error *err) {
+    uint8_t bytes[4];
+    int64_t got;
+    LK_TRY(read_up_to(&got, file, bytes, sizeof bytes, err));
+    if (got < (int64_t)sizeof bytes)
+        return lk_fail(err, LK_ERR_DATA,
+                       "%s: is truncated: it ends inside its header, after %" PRId64 " bytes; " FETCH_AGAIN,
+                       file->path, (int64_t)gztell(file->stream));
+    *word = (uint32_t)bytes[0] << 24 | bytes[1] << 16 | bytes[2] << 8 | bytes[3];
+    return LK_OK;
+}
+
+static lk_status read_header(idx_file *file, const idx_kind *kind, lk_error *err) {
+    uint32_t magic;
+    LK_TRY(read_word(&magic, file, err));
+    const int type = (int)(magic >> 8 & 0xFF), dims = (int)(magic & 0xFF);
+    if (magic >> 16 != 0)
+        return lk_fail(err, LK_ERR_DATA,
+                       "%s: is not an IDX file: it starts with 0x%08X, not with two zero bytes; " FETCH_AGAIN,
+                       file->path, magic);
+    if (type != UNSIGNED_BYTES)
+        return lk_fail(err, LK_ERR_DATA,
+                       "%s: holds values of type 0x%02X; convert them to unsigned bytes, which are type 0x08",
+                       file->path, type);
+    if (dims < kind->min_dims || dims > kind->max_dims)
+        return lk_fail(err, LK_ERR_DATA,
+                       "%s: its number of dimensions is %d, but %s have %s; check that it is the right file",
+                       file->path, dims, kind->name, kind->layout);
+    for (int i = 0; i < MAX_DIMS; i++) {
+        uint32_t size = 1;
+        if (i < dims) LK_TRY(read_word(&size, file, err));
+        if (size == 0)
+            return lk_fail(err, LK_ERR_DATA,
+                           "%s: is empty: dimension %d of %d has size 0; write the file again with its %s",
+                           file->path, i + 1, dims, kind->name);
+        file->sizes[i] = size;
+    }
+    return LK_OK;
+}
+
+static lk_status open_file(idx_file *file, const char *folder, const char *part, const idx_kind *kind,
+                           lk_error *err) {
+    if (!find(file->path, folder, part, kind))
+        return lk_fail(
+            err, LK_ERR_DATA,
+            "%s: is missing, with or without .gz; put both the images and the labels in the folder",
+            file->path);
+    file->stream = gzopen(file->path, "rbe");
+    return file->stream ? read_header(file, kind, err) : cannot_read(file, err);
+}
+
+static lk_status check_sizes(const idx_file *pixels, const idx_file *labels, lk_error *err) {
+    const int64_t N = pixels->sizes[0], H = pixels->sizes[1], W = pixels->sizes[2], C = pixels->sizes[3];
+    if (H > LK_MAX_IMAGE_SIDE || W > LK_MAX_IMAGE_SIDE || C > LK_MAX_CHANNELS)
+        return lk_fail(err, LK_ERR_DATA,
+                       "%s: its images are %" PRId64 " x %" PRId64 " x %" PRId64 ", but the limits are %d "
+                       "pixels a side and %d channels; shrink them, and store the channels last",
+                       pixels->path, H, W, C, LK_MAX_IMAGE_SIDE, LK_MAX_CHANNELS);
+    if (labels->sizes[0] != N)
+        return lk_fail(err, LK_ERR_DATA,
+                       "%s: has %" PRId64 " labels, but %s has %" PRId64
+                       " images; use two files that belong together",
+                       labels->path, labels->sizes[0], pixels->path, N);
+    const double needed = (double)N * (double)(H * W * C + 1 + sizeof(int32_t));
+    const double memory = (double)lk_machine_memory();
+    if (needed > memory)
+        return lk_fail(err, LK_ERR_DATA,
+                       "%s: its %" PRId64 " images need %.0f MB, but this machine has %.0f MB of memory; "
+                       "use fewer or smaller images",
+                       pixels->path, N, needed / 1e6, memory / 1e6);
+    return LK_OK;
+}
+
+static int64_t value_count(const idx_file *file) {
+    return file->sizes[0] * file->sizes[1] * file->sizes[2] * file->sizes[3];
+}
+
+// Asking for one byte too many finds trailing bytes, and makes zlib go on to the stream's checksum.
+static lk_status read_values(uint8_t **values, idx_file *file, lk_error *err) {
+    const int64_t count = value_count(file);
+    *values = lk_alloc(count + 1, 1, err);
+    if (!*values) return LK_ERR_RUN;
+    int64_t got;
+    LK_TRY(read_up_to(&got, file, *values, count + 1, err));
+    if (got < count)
+        return lk_fail(err, LK_ERR_DATA,
+                       "%s: is truncated: it has %" PRId64 " of the %" PRId64
+                       " bytes that its header announces; " FETCH_AGAIN,
+                       file->path, got, count);
+    if (got > count)
+        return lk_fail(err, LK_ERR_DATA,
+                       "%s: goes on after the %" PRId64 " bytes that its header announces; "
+                       "correct the header, or " FETCH_AGAIN,
+                       file->path, count);
+    return LK_OK;
+}
+
+static lk_status widen_labels(lk_images *images, const uint8_t *bytes, lk_error *err) {
+    images->labels = lk_alloc(images->count, sizeof *images->labels, err);
+    if (!images->labels) return LK_ERR_RUN;
+    for (int64_t i = 0; i < images->count; i++) {
+        images->labels[i] = bytes[i];
+        images->classes = lk_max(images->classes, bytes[i] + 1);
+    }
+    return LK_OK;
+}
+
+static lk_status read_pair(lk_images *images, idx_file *pixels, idx_file *labels, lk_error *err) {
+    LK_TRY(check_sizes(pixels, labels, err));
+    const int64_t *sizes = pixels->sizes;
+    *images = (lk_images){.count = sizes[0], .height = sizes[1], .width = sizes[2], .channels = sizes[3]};
+    LK_TRY(read_values(&images->pixels, pixels, err));
+
+    uint8_t *label_bytes;
+    lk_status status = read_values(&label_bytes, labels, err);
+    if (status == LK_OK) status = widen_labels(images, label_bytes, err);
+    free(label_bytes);
+    LK_TRY(status);
+
+    uint64_t print = lk_fingerprint(0, sizes, sizeof pixels->sizes);
+    print = lk_fingerprint(print, images->pixels, value_count(pixels));
+    images->fingerprint = lk_fingerprint(print, images->labels, images->count * sizeof *images->labels);
+    return LK_OK;
+}
+
+lk_status lk_idx_read(lk_images *images, const char *folder, const char *part, lk_error *err) {
+    *images = (lk_images){0};
+    idx_file pixels = {0}, labels = {0};
+    lk_status status = open_file(&pixels, folder, part, &IMAGES, err);
+    if (status == LK_OK) status = open_file(&labels, folder, part, &LABELS, err);
+    if (status == LK_OK) status = read_pair(images, &pixels, &labels, err);
+    gzclose(pixels.stream);
+    gzclose(labels.stream);
+    if (status != LK_OK) lk_images_free(images);
+    return status;
+}
