@@ -8,7 +8,7 @@ typedef struct lk_transfer {
     int peer;  // never the rank itself
     bool send;
     void *data;
-    int64_t bytes;  // may be 0
+    int64_t bytes;  // may be 0, and must be matched by the peer even then
 } lk_transfer;
 
 // Buffers are device memory and the calls are ordered with the work on `stream`, or they are host memory if

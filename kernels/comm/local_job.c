@@ -1,0 +1,164 @@
+#include "kernels/comm/local_job.h"
+
+#include <errno.h>
+#include <linux/futex.h>
+#include <math.h>
+#include <sched.h>
+#include <signal.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+
+// A ring stays within a core's cache, and shrinks when there are so many that they would pass the budget.
+enum { MAX_RING_CAPACITY = 256 << 10, RING_BUDGET = 64 << 20 };
+
+static const double SPIN_SECONDS = 1e-4, NAP_SECONDS = 0.1;
+
+typedef struct seat {
+    alignas(LK_CACHE_LINE) _Atomic uint32_t doorbell;  // a futex; it counts the rings
+    atomic_bool asleep;
+    alignas(LK_CACHE_LINE) atomic_bool finished;
+    lk_error failure;
+} seat;
+
+// The shared memory starts as zeros. After the seats comes a ring for each ordered pair of ranks.
+typedef struct lk_board {
+    _Atomic(const lk_error *) first_failure;  // forked ranks see the board at the same address
+    seat seats[];
+} lk_board;
+
+static int64_t ring_count(int ranks) { return (int64_t)ranks * (ranks - 1); }
+
+static int64_t ring_capacity(int ranks) {
+    int64_t capacity = MAX_RING_CAPACITY;
+    while (capacity * ring_count(ranks) > RING_BUDGET) capacity /= 2;
+    return capacity;
+}
+
+int64_t lk_local_bytes(int ranks) {
+    return (int64_t)(sizeof(lk_board) + ranks * sizeof(seat) +
+                     ring_count(ranks) * (sizeof(lk_ring) + ring_capacity(ranks)));
+}
+
+static int usable_cores(void) {
+    cpu_set_t cores;
+    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+lk_status lk_job_open(lk_job *job, int ranks, double timeout_seconds, lk_error *err) {
+    const size_t bytes = (size_t)lk_local_bytes(ranks);
+    void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+    if (memory == MAP_FAILED)
+        return lk_fail(err, LK_ERR_RUN, "ranks: %d cannot share %zu bytes of memory (%s); use fewer ranks",
+                       ranks, bytes, strerror(errno));
+    *job = (lk_job){.comm.ranks = ranks,
+                    .board = memory,
+                    .ring_capacity = ring_capacity(ranks),
+                    .timeout_seconds = timeout_seconds,
+                    .spin = ranks <= usable_cores()};
+    return LK_OK;
+}
+
+void lk_job_close(lk_job *job) { munmap(job->board, (size_t)lk_local_bytes(job->comm.ranks)); }
+
+lk_ring *lk_job_ring(const lk_job *job, int from, int to) {
+    char *rings = (char *)&job->board->seats[job->comm.ranks];
+    const int64_t index = from * (job->comm.ranks - 1) + to - (to > from);
+    return (lk_ring *)(rings + index * (sizeof(lk_ring) + job->ring_capacity));
+}
+
+static seat *own_seat(const lk_job *job) { return &job->board->seats[job->comm.rank]; }
+
+void lk_job_wake(const lk_job *job, int rank) {
+    seat *sleeper = &job->board->seats[rank];
+    sleeper->doorbell++;
+    if (sleeper->asleep) syscall(SYS_futex, &sleeper->doorbell, FUTEX_WAKE, 1, NULL, NULL, 0);
+}
+
+static void wake_all(const lk_job *job) {
+    for (int rank = 0; rank < job->comm.ranks; rank++) lk_job_wake(job, rank);
+}
+
+void lk_job_finish(const lk_job *job) {
+    own_seat(job)->finished = true;
+    wake_all(job);
+}
+
+bool lk_job_has_finished(const lk_job *job, int rank) { return job->board->seats[rank].finished; }
+
+// The message is complete before it is claimed as the first, so a rank may die at any point here.
+void lk_job_fail(const lk_job *job, const lk_error *failure) {
+    if (job->board->first_failure) return;
+    own_seat(job)->failure = *failure;
+    const lk_error *none = NULL;
+    atomic_compare_exchange_strong(&job->board->first_failure, &none, &own_seat(job)->failure);
+    wake_all(job);
+}
+
+lk_status lk_job_status(const lk_job *job, lk_error *err) {
+    const lk_error *failure = job->board->first_failure;
+    if (!failure) return LK_OK;
+    *err = *failure;
+    return err->status;
+}
+
+static void report_death(const lk_job *job, int rank, int how) {
+    lk_error death = {0};
+    if (WIFSIGNALED(how))
+        lk_error_set(&death, LK_ERR_RUN, "rank %d died of signal %d (%s); %s", rank, WTERMSIG(how),
+                     strsignal(WTERMSIG(how)),
+                     WTERMSIG(how) == SIGKILL ? "if memory ran out, resume with fewer ranks"
+                                              : "resume the run from its last checkpoint");
+    else
+        lk_error_set(&death, LK_ERR_RUN,
+                     "rank %d exited with status %d in the middle of its work; "
+                     "let every rank return instead of calling exit",
+                     rank, WEXITSTATUS(how));
+    lk_job_fail(job, &death);
+}
+
+void lk_job_reap(lk_job *job, int rank, bool block) {
+    if (job->children[rank] == 0) return;
+    int how = 0;
+    // If the program ignores SIGCHLD, this fails once the child is gone, which says the same.
+    if (TEMP_FAILURE_RETRY(waitpid(job->children[rank], &how, block ? 0 : WNOHANG)) == 0) return;
+    job->children[rank] = 0;
+    if (!lk_job_has_finished(job, rank)) report_death(job, rank, how);
+}
+
+uint32_t lk_job_ticket(const lk_job *job) { return own_seat(job)->doorbell; }
+
+// Returns when the doorbell rings, a signal comes or the nap is over.
+static void nap(const lk_job *job, uint32_t ticket, double start) {
+    seat *own = own_seat(job);
+    while (job->spin && lk_seconds() - start < SPIN_SECONDS)
+        if (own->doorbell != ticket) return;
+    const struct timespec longest = {.tv_nsec = (long)(NAP_SECONDS * 1e9)};
+    own->asleep = true;
+    syscall(SYS_futex, &own->doorbell, FUTEX_WAIT, ticket, &longest, NULL, 0);
+    own->asleep = false;
+}
+
+lk_status lk_job_wait(lk_job *job, uint32_t ticket, int peer, double *silent_seconds, lk_error *err) {
+    LK_TRY(lk_job_status(job, err));
+    if (*silent_seconds > job->timeout_seconds) {
+        lk_error_set(err, LK_ERR_RUN,
+                     "rank %d was silent for %g seconds while rank %d waited for it; "
+                     "if it is only slow, raise timeout",
+                     peer, job->timeout_seconds, job->comm.rank);
+        lk_job_fail(job, err);
+        return lk_job_status(job, err);
+    }
+    const double start = lk_seconds();
+    nap(job, ticket, start);
+    // A much longer nap means that this rank was suspended, as by Ctrl-Z. That is not the peer's silence.
+    *silent_seconds += fmin(lk_seconds() - start, 2 * NAP_SECONDS);
+    if (lk_job_ticket(job) == ticket)  // the dead ring no bell
+        for (int rank = 1; rank < job->comm.ranks; rank++) lk_job_reap(job, rank, false);
+    return LK_OK;
+}

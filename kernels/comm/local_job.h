@@ -1,0 +1,51 @@
+// The ranks of one machine: the memory that they share, and how they wait for each other and fail together.
+#ifndef LK_KERNELS_COMM_LOCAL_JOB_H
+#define LK_KERNELS_COMM_LOCAL_JOB_H
+
+#include <stdalign.h>
+#include <stdatomic.h>
+#include <sys/types.h>
+
+#include "kernels/comm/comm.h"
+
+enum { LK_CACHE_LINE = 64 };
+
+// Bytes on their way from one rank to another. Each counter only grows and has one writer.
+typedef struct lk_ring {
+    alignas(LK_CACHE_LINE) _Atomic int64_t written;
+    alignas(LK_CACHE_LINE) _Atomic int64_t read;
+    alignas(LK_CACHE_LINE) char bytes[];
+} lk_ring;
+
+// One rank's view of the job. Forking copies it.
+typedef struct lk_job {
+    lk_comm comm;  // first, so that the transport finds its job
+    struct lk_board *board;
+    int64_t ring_capacity;  // a power of two
+    double timeout_seconds;
+    bool spin;                           // whether every rank can have a core
+    pid_t children[LK_MAX_LOCAL_RANKS];  // by rank; known to rank 0 only, and 0 once reaped
+} lk_job;
+
+lk_status lk_job_open(lk_job *job, int ranks, double timeout_seconds, lk_error *err);  // as rank 0
+void lk_job_close(lk_job *job);
+
+lk_ring *lk_job_ring(const lk_job *job, int from, int to);
+void lk_job_wake(const lk_job *job, int rank);  // after any change that it may be waiting for
+
+void lk_job_finish(const lk_job *job);  // this rank will make no more calls
+bool lk_job_has_finished(const lk_job *job, int rank);
+
+// The job keeps its first failure, and every rank learns of it.
+void lk_job_fail(const lk_job *job, const lk_error *failure);
+lk_status lk_job_status(const lk_job *job, lk_error *err);
+
+// A rank takes a ticket, looks for work, and if it finds none waits with that ticket: so it cannot miss a
+// wake-up in between. The wait fails if the job has, and fails the job if `peer` stays silent too long.
+uint32_t lk_job_ticket(const lk_job *job);
+lk_status lk_job_wait(lk_job *job, uint32_t ticket, int peer, double *silent_seconds, lk_error *err);
+
+// Collects a child if it has ended, or with `block` when it has. One that had not finished fails the job.
+void lk_job_reap(lk_job *job, int rank, bool block);
+
+#endif

@@ -1,0 +1,109 @@
+// Forks the ranks of one machine, and sees that none of them outlives the job.
+#include <errno.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "kernels/comm/comm.h"
+#include "kernels/comm/local_job.h"
+#include "kernels/comm/local_transport.h"
+
+static long thread_count(void) {
+    static const char label[] = "Threads:";
+    long threads = 1;
+    FILE *status = fopen("/proc/self/status", "re");
+    if (!status) return threads;
+    for (char line[256]; fgets(line, sizeof line, status);)
+        if (strncmp(line, label, strlen(label)) == 0) threads = strtol(line + strlen(label), NULL, 10);
+    fclose(status);
+    return threads;
+}
+
+static lk_status check_can_fork(int ranks, lk_error *err) {
+    if (ranks < 1 || ranks > LK_MAX_LOCAL_RANKS)
+        return lk_fail(err, LK_ERR_USAGE, "ranks: one machine cannot run %d; choose from 1 to %d", ranks,
+                       LK_MAX_LOCAL_RANKS);
+    // A forked child has none of the other threads, and would wait for them or their locks for ever.
+    const long threads = ranks > 1 ? thread_count() : 1;
+    if (threads > 1)
+        return lk_fail(
+            err, LK_ERR_USAGE,
+            "ranks: %d cannot be forked from a process that already has %ld threads; launch before "
+            "anything starts a thread, as an earlier run does, or use 1 rank",
+            ranks, threads);
+    return LK_OK;
+}
+
+static void run_rank(lk_job *job, lk_rank_fn *work, void *context) {
+    lk_error failure = {.message = "the work failed without a message"};
+    const lk_status status = work(&job->comm, context, &failure);
+    if (status != LK_OK) {
+        failure.status = status;
+        if (job->comm.rank > 0) lk_error_within(&failure, "rank %d", job->comm.rank);
+        lk_job_fail(job, &failure);
+    }
+    lk_job_finish(job);
+}
+
+static _Noreturn void be_child(lk_job *job, int rank, pid_t parent, lk_rank_fn *work, void *context) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (getppid() != parent) _exit(EXIT_FAILURE);  // it died before the request took hold
+    job->comm.rank = rank;
+    memset(job->children, 0, sizeof job->children);
+    run_rank(job, work, context);
+    fflush(NULL);
+    _exit(EXIT_SUCCESS);  // not exit: the program's exit handlers are rank 0's
+}
+
+static lk_status fork_children(lk_job *job, lk_rank_fn *work, void *context, lk_error *err) {
+    const pid_t parent = getpid();
+    for (int rank = 1; rank < job->comm.ranks; rank++) {
+        fflush(NULL);  // or the child would write the buffered output again
+        const pid_t child = fork();
+        if (child == 0) be_child(job, rank, parent, work, context);
+        if (child < 0)
+            return lk_fail(err, LK_ERR_RUN, "ranks: cannot start rank %d of %d (%s); use fewer ranks", rank,
+                           job->comm.ranks, strerror(errno));
+        job->children[rank] = child;
+    }
+    return LK_OK;
+}
+
+static lk_status await_children(lk_job *job, lk_error *err) {
+    double silent_seconds = 0;
+    for (int rank = 1; rank < job->comm.ranks;) {
+        const uint32_t ticket = lk_job_ticket(job);
+        if (lk_job_has_finished(job, rank))
+            rank++;
+        else
+            LK_TRY(lk_job_wait(job, ticket, rank, &silent_seconds, err));
+    }
+    return lk_job_status(job, err);
+}
+
+static void end_children(lk_job *job, bool by_force) {
+    for (int rank = 1; rank < job->comm.ranks; rank++)
+        if (by_force && job->children[rank] != 0) kill(job->children[rank], SIGKILL);
+    for (int rank = 1; rank < job->comm.ranks; rank++) lk_job_reap(job, rank, true);
+}
+
+lk_status lk_local_launch(int ranks, double timeout_seconds, lk_rank_fn *work, void *context, lk_error *err) {
+    lk_job job;
+    LK_TRY(check_can_fork(ranks, err));
+    LK_TRY(lk_job_open(&job, ranks, timeout_seconds, err));
+    job.comm.exchange = lk_local_exchange;
+    job.comm.all_gather = lk_local_all_gather;
+
+    lk_status status = fork_children(&job, work, context, err);
+    if (status == LK_OK) {
+        run_rank(&job, work, context);
+        status = await_children(&job, err);
+    }
+    end_children(&job, status != LK_OK);
+    lk_job_close(&job);
+    return status;
+}
