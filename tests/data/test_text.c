@@ -1,0 +1,93 @@
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/arith.h"
+#include "data/text.h"
+#include "tests/support.h"
+
+#define MARK "\xEF\xBB\xBF"
+
+// Returns the text's fingerprint.
+static uint64_t assert_reads_as(const char *saved, const char *expected) {
+    write_text("a.txt", saved);
+    lk_text text;
+    lk_error err;
+    assert_ok(lk_text_read(&text, "a.txt", &err), &err);
+    assert_string_equal(text.bytes, expected);
+    assert_int_equal(text.size, strlen(expected));
+    free(text.bytes);
+    return text.fingerprint;
+}
+
+static const char *refusal_of(const char *path) {
+    lk_text text;
+    lk_error err;
+    assert_int_equal(lk_text_read(&text, path, &err), LK_ERR_DATA);
+    assert_null(text.bytes);
+    return text_of("%s", err.message);
+}
+
+static const char *refusal_of_content(const char *saved) {
+    write_text("a.txt", saved);
+    return refusal_of("a.txt");
+}
+
+static void a_text_is_the_same_however_it_was_saved(void **state) {
+    (void)state;
+    const char *ways[] = {"one\ntwo\n", "one\ntwo", "one\r\ntwo\r\n", "one\rtwo\r", (MARK "one\r\ntwo")};
+    for (int i = 0; i < LK_COUNT(ways); i++)
+        assert_int_equal(assert_reads_as(ways[i], "one\ntwo\n"), 0x1277429B773DFC01);
+}
+
+static void all_else_is_kept(void **state) {
+    (void)state;
+    assert_reads_as("\r\n\r\n\tcafé € 😀 " MARK " \n\n", "\n\n\tcafé € 😀 " MARK " \n\n");
+    assert_reads_as("x", "x\n");
+}
+
+static void what_is_not_utf8_is_refused_with_its_offset_in_the_file(void **state) {
+    (void)state;
+    assert_contains(refusal_of_content(MARK "x\r\ncaf\xE9 noir"),
+                    "a.txt: is not UTF-8: byte 0xE9 at offset 9");
+    const char *bad[] = {"\x80", "\xC0\xAF" /* overlong */, "\xED\xA0\x80" /* a surrogate */,
+                         "\xF4\x90\x80\x80" /* past U+10FFFF */, "\xE2\x82" /* cut short */};
+    for (int i = 0; i < LK_COUNT(bad); i++)
+        assert_contains(refusal_of_content(text_of("%100000s%s", "", bad[i])), "at offset 100000 starts no");
+}
+
+static void utf16_is_named(void **state) {
+    (void)state;
+    write_bytes("little.txt", "\xFF\xFEh\0i\0", 6);
+    write_bytes("big.txt", "\xFE\xFF\0h\0i", 6);
+    assert_contains(refusal_of("little.txt"), "little.txt: is UTF-16");
+    assert_contains(refusal_of("big.txt"), "iconv -f UTF-16 -t UTF-8");
+}
+
+static void what_holds_no_text_is_refused(void **state) {
+    (void)state;
+    assert_contains(refusal_of_content(""), "a.txt: is empty");
+    assert_contains(refusal_of_content(MARK), "a.txt: is empty");
+    assert_contains(refusal_of("."), ".: is a folder");
+    assert_contains(refusal_of("b.txt"), "b.txt: cannot be read (No such file");
+}
+
+static void a_text_too_large_for_memory_is_refused(void **state) {
+    (void)state;
+    write_text("a.txt", "");
+    assert_int_equal(truncate("a.txt", lk_machine_memory() / 2), 0);  // a hole, which takes no disk
+    assert_contains(refusal_of("a.txt"), "MB of memory; train on a part of the text");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        in_scratch(a_text_is_the_same_however_it_was_saved),
+        in_scratch(all_else_is_kept),
+        in_scratch(what_is_not_utf8_is_refused_with_its_offset_in_the_file),
+        in_scratch(utf16_is_named),
+        in_scratch(what_holds_no_text_is_refused),
+        in_scratch(a_text_too_large_for_memory_is_refused),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
