@@ -6,5 +6,20 @@ add_library(lk_kernels OBJECT ${sources})
 target_link_libraries(lk_kernels PUBLIC ${dependencies})
 
 set(compute_objects $<TARGET_OBJECTS:lk_kernels>)
+
+# The tuned kernels are compiled once per instruction set, and lk_cpu_open chooses among them.
+set(isas portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64|amd64")
+  list(APPEND isas avx2 avx512)
+  set(avx2_options -mavx2 -mfma)
+  set(avx512_options -mavx512f -mfma)
+endif()
+foreach(isa ${isas})
+  add_library(lk_${isa} OBJECT cpu/isa/${isa}.c)
+  target_compile_options(lk_${isa} PRIVATE ${${isa}_options})
+  target_link_libraries(lk_${isa} PUBLIC ${dependencies})
+  list(APPEND compute_objects $<TARGET_OBJECTS:lk_${isa}>)
+endforeach()
+
 set(compute_objects ${compute_objects} PARENT_SCOPE)
 set(kernel_objects ${compute_objects} $<TARGET_OBJECTS:lk_comm> PARENT_SCOPE)

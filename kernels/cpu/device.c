@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "base/error.h"
+#include "kernels/cpu/isa/isa.h"
 #include "kernels/cpu/memory.h"
 #include "kernels/cpu/stream.h"
 #include "kernels/reference/reference.h"
@@ -16,11 +18,42 @@ static lk_status nothing_to_wait_for(lk_stream *stream, lk_error *err) {
     return LK_OK;
 }
 
+typedef struct instruction_set {
+    const char *name;
+    bool present;
+    void (*tune)(lk_kernels *table);
+} instruction_set;
+
+static lk_status choose_isa(instruction_set *chosen, const char *name, lk_error *err) {
+    const instruction_set best_first[] = {
+#if defined(__x86_64__)
+        {"avx512", __builtin_cpu_supports("avx512f"), lk_avx512_kernels},
+        {"avx2", __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma"), lk_avx2_kernels},
+#else
+        {"avx512", false, NULL},
+        {"avx2", false, NULL},
+#endif
+        {"portable", true, lk_portable_kernels},
+        {"reference", true, NULL},
+    };
+    for (int i = 0; i < LK_COUNT(best_first); i++) {
+        *chosen = best_first[i];
+        if (strcmp(name, "auto") == 0 && chosen->present) return LK_OK;
+        if (strcmp(name, chosen->name) != 0) continue;
+        if (chosen->present) return LK_OK;
+        return lk_fail(err, LK_ERR_USAGE,
+                       "isa: this processor lacks %s; set isa = auto, which gives the same results", name);
+    }
+    return lk_fail(err, LK_ERR_USAGE, "isa: '%s' is unknown; use auto, avx512, avx2, portable or reference",
+                   name);
+}
+
 lk_status lk_cpu_open(lk_device *device, const char *isa, lk_error *err) {
-    (void)isa, (void)err;
+    instruction_set chosen;
+    LK_TRY(choose_isa(&chosen, isa, err));
     *device = (lk_device){
-        .kind = "cpu",
-        .name = "reference",
+        .kind = chosen.tune ? "cpu" : "cpu-reference",  // the plain kernels round differently
+        .name = chosen.name,
         .alloc = lk_cpu_alloc,
         .free = lk_cpu_free,
         .open_stream = lk_cpu_open_stream,
@@ -32,5 +65,6 @@ lk_status lk_cpu_open(lk_device *device, const char *isa, lk_error *err) {
         .run_lanes = lk_cpu_run_lanes,
     };
     lk_reference_kernels(&device->kernels);
+    if (chosen.tune) chosen.tune(&device->kernels);
     return LK_OK;
 }

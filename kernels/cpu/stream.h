@@ -6,7 +6,7 @@
 #include "kernels/device.h"
 
 // The workspace, in floats. Kernels cut their work into pieces that fit.
-enum { LK_SCRATCH_FLOATS = 1 << 19, LK_SHARED_FLOATS = 1 << 16 };
+enum { LK_SCRATCH_FLOATS = 1 << 18, LK_SHARED_FLOATS = 1 << 16 };
 
 struct lk_stream {
     int threads;

@@ -2,9 +2,7 @@
 #ifndef LK_KERNELS_REFERENCE_COMMON_H
 #define LK_KERNELS_REFERENCE_COMMON_H
 
-#include "base/exact.h"
-#include "base/random.h"
-#include "kernels/kernels.h"
+#include "kernels/reference/rules.h"
 
 // Each family fills its own entries.
 void lk_reference_attention(lk_kernels *table);
@@ -17,33 +15,17 @@ void lk_reference_norm(lk_kernels *table);
 void lk_reference_pool(lk_kernels *table);
 void lk_reference_update(lk_kernels *table);
 
-// Opens every kernel: the thread computes in the project's floating-point mode until the kernel returns.
-static inline void leave_kernel(const lk_float_mode *callers) { lk_float_mode_leave(*callers); }
-#define ENTER_KERNEL(stream)                                                                                 \
-    __attribute__((cleanup(leave_kernel), unused)) const lk_float_mode callers_mode = lk_float_mode_enter(); \
-    (void)(stream)
-
 static inline double get(lk_in view, int64_t i) { return ((const float *)view->data)[i]; }
 static inline double get_or_zero(lk_in view, int64_t i) { return view ? get(view, i) : 0; }
 static inline int64_t get_id(lk_in view, int64_t i) { return ((const int32_t *)view->data)[i]; }
 static inline void set(lk_out view, int64_t i, double value) { ((float *)view->data)[i] = (float)value; }
 
-// The value is rounded first, so that adding gives exactly the old value plus what storing would give.
-static inline void set_grad(lk_grad_out view, int64_t i, double value) {
-    if (!view) return;
-    float *at = (float *)view->data + i;
-    *at = view->add ? *at + (float)value : (float)value;
-}
-
 double lk_reference_activate(double x, lk_activation act);
 double lk_reference_slope(double x, lk_activation act);  // the activation's derivative
 
-// What dropout multiplies a value by.
 static inline double dropout_factor(const lk_noise *noise, int64_t sample, int64_t row, int64_t col) {
     if (!noise) return 1;
-    const uint64_t sample_key = lk_random(noise->key, (uint64_t)noise->positions[sample]);
-    const uint32_t bits = lk_random32(lk_random(sample_key, (uint64_t)row), (uint32_t)col);
-    return bits < noise->threshold ? 0 : noise->keep_scale;
+    return noise_factor(noise, noise_row_key(noise, sample, row), (uint32_t)col);
 }
 
 // ---- Windows. A pixel is a row of a (B,H,W,C) tensor, and a tap is a place in the window, row by row.

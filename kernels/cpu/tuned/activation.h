@@ -1,0 +1,48 @@
+// exp and the activations, on vectors. All of them keep a NaN.
+#ifndef LK_KERNELS_CPU_TUNED_ACTIVATION_H
+#define LK_KERNELS_CPU_TUNED_ACTIVATION_H
+
+#include "kernels/cpu/tuned/vector.h"
+
+// exp(x) = 2^n·exp(r) with n = round(x / ln 2), to about one unit in the last place. It is 0 from -88 down,
+// and stops growing at 88.
+INLINED vec v_exp(vec x) {
+    x = v_min(v_all(88), v_max(v_all(-88), x));
+    const vec rounder = v_all(0x1.8p23f + 127);  // leaves n + 127, the exponent of 2^n, in the lowest bits
+    const vec exponent = v_fma(x, v_all((float)M_LOG2E), rounder), n = v_sub(exponent, rounder);
+    const float ln2_high = (float)M_LN2, ln2_low = (float)(M_LN2 - ln2_high);
+    const vec r = v_fma(n, v_all(-ln2_low), v_fma(n, v_all(-ln2_high), x));  // |r| < 0.35
+    vec series = v_fma(v_all(1.0f / 5040), r, v_all(1.0f / 720));
+    series = v_fma(series, r, v_all(1.0f / 120));
+    series = v_fma(series, r, v_all(1.0f / 24));
+    series = v_fma(series, r, v_all(1.0f / 6));
+    series = v_fma(series, r, v_all(1.0f / 2));
+    series = v_fma(series, r, v_all(1));
+    series = v_fma(series, r, v_all(1));
+    return v_mul(series, v_shift_to_exponent(exponent));
+}
+
+INLINED vec v_relu(vec x) { return v_max(v_all(0), x); }
+INLINED vec v_relu_slope(vec x) { return v_select(v_less(v_all(0), x), v_all(1), v_relu(x)); }
+
+// 1 + exp(-2u), by which GELU divides x.
+INLINED vec v_gelu_divisor(vec x) {
+    const vec cubic = v_all((float)(-2 * GELU_SCALE * GELU_CUBIC)), linear = v_all((float)(-2 * GELU_SCALE));
+    return v_add(v_all(1), v_exp(v_mul(x, v_fma(v_mul(x, x), cubic, linear))));
+}
+
+INLINED vec v_gelu_slope(vec x) {
+    const vec square = v_all((float)(6 * GELU_SCALE * GELU_CUBIC)), constant = v_all((float)(2 * GELU_SCALE));
+    const vec gate = v_div(v_all(1), v_gelu_divisor(x)), twice_du = v_fma(v_mul(x, x), square, constant);
+    return v_fma(v_mul(gate, v_sub(v_all(1), gate)), v_mul(x, twice_du), gate);
+}
+
+INLINED vec v_activate(vec x, lk_activation act) {
+    return act == LK_IDENTITY ? x : act == LK_RELU ? v_relu(x) : v_div(x, v_gelu_divisor(x));
+}
+
+INLINED vec v_slope(vec x, lk_activation act) {
+    return act == LK_IDENTITY ? v_all(1) : act == LK_RELU ? v_relu_slope(x) : v_gelu_slope(x);
+}
+
+#endif

@@ -1,0 +1,145 @@
+// Batch norm over the columns of x (rows,C), a slab of columns at a time.
+#ifndef LK_KERNELS_CPU_TUNED_BATCHNORM_H
+#define LK_KERNELS_CPU_TUNED_BATCHNORM_H
+
+#include "kernels/cpu/tuned/activation.h"
+#include "kernels/cpu/tuned/columns.h"
+
+typedef struct batchnorm_job {
+    lk_in x, mean, residual, bias, dy, relu_y;
+    lk_out y;
+    lk_grad_out dx, dresidual;
+    bool relu;
+    lk_range slab;
+    // Per column of the slab. Backward has dx = scale·(dy - offset - slope·(x - mean)).
+    float scale[SLAB_COLS], offset[SLAB_COLS], slope[SLAB_COLS];
+} batchnorm_job;
+
+// Of x - mean, and of its square.
+static vec_pair sum_deviations(const void *job, lk_range rows, int64_t col, int64_t left) {
+    const batchnorm_job *j = job;
+    const vec mean = v_read(floats_at(j->mean, col), left);
+    vec sum = v_all(0), squares = v_all(0);
+    for (int64_t r = rows.begin; r < rows.end; r++) {
+        const vec deviation = v_sub(v_read(floats_at(j->x, r * j->x->cols + col), left), mean);
+        sum = v_add(sum, deviation);
+        squares = v_fma(deviation, deviation, squares);
+    }
+    return (vec_pair){sum, squares};
+}
+
+// The second pass sums around the mean of the first, so nothing large cancels, and also corrects that mean.
+static void batchnorm_moments(lk_stream *stream, lk_out mean, lk_out var, lk_in x) {
+    ENTER_KERNEL(stream);
+    const batchnorm_job job = {.x = x, .mean = mean};
+    for (int64_t col = 0; col < x->cols; col += SLAB_COLS) {
+        const lk_range slab = slab_at(col, x->cols);
+        float *means = floats_at(mean, col), *vars = floats_at(var, col);
+        column_sums sums;
+        sum_columns(stream, &sums, sum_values, x, x->rows, slab);
+        for (int64_t i = 0; i < lk_length(slab); i++) means[i] = sums.first[i] / (float)x->rows;
+        sum_columns(stream, &sums, sum_deviations, &job, x->rows, slab);
+        for (int64_t i = 0; i < lk_length(slab); i++) {
+            const float miss = sums.first[i] / (float)x->rows;
+            const float variance = sums.second[i] / (float)x->rows - miss * miss;
+            means[i] += miss;
+            vars[i] = variance < 0 ? 0 : variance;
+        }
+    }
+}
+
+static void normalise_columns(const void *job, lk_range rows, float *scratch) {
+    (void)scratch;
+    const batchnorm_job *j = job;
+    const int64_t width = lk_length(j->slab);
+    const float *mean = floats_at(j->mean, j->slab.begin), *bias = floats_at(j->bias, j->slab.begin);
+    for (int64_t r = rows.begin; r < rows.end; r++) {
+        const int64_t first = r * j->x->cols + j->slab.begin;
+        const float *x = floats_at(j->x, first), *residual = floats_at(j->residual, first);
+        float *y = floats_at(j->y, first);
+        for (int64_t i = 0; i < width; i += LANES) {
+            const int64_t left = width - i;
+            const vec deviation = v_sub(v_read(x + i, left), v_read(mean + i, left));
+            vec value = v_fma(deviation, v_load(j->scale + i), v_read(bias + i, left));
+            if (residual) value = v_add(value, v_read(residual + i, left));
+            v_write(y + i, j->relu ? v_relu(value) : value, left);
+        }
+    }
+}
+
+static void batchnorm_forward(lk_stream *stream, lk_out y, lk_in x, lk_in mean, lk_in var, lk_in gain,
+                              lk_in bias, lk_in residual, float eps, bool relu) {
+    ENTER_KERNEL(stream);
+    batchnorm_job job = {.x = x, .mean = mean, .residual = residual, .bias = bias, .y = y, .relu = relu};
+    for (int64_t col = 0; col < x->cols; col += SLAB_COLS) {
+        job.slab = slab_at(col, x->cols);
+        const float *gains = floats_at(gain, col), *vars = floats_at(var, col);
+        for (int64_t i = 0; i < lk_length(job.slab); i++) job.scale[i] = gains[i] / sqrtf(vars[i] + eps);
+        lk_cpu_split(stream, normalise_columns, &job, x->rows, lk_length(job.slab));
+    }
+}
+
+INLINED vec grad_before_relu(const batchnorm_job *j, int64_t at, int64_t left) {
+    const vec dy = v_read(floats_at(j->dy, at), left);
+    return j->relu_y ? v_mul(dy, v_relu_slope(v_read(floats_at(j->relu_y, at), left))) : dy;
+}
+
+// Of the gradient, and of its product with x - mean.
+static vec_pair sum_batchnorm_grads(const void *job, lk_range rows, int64_t col, int64_t left) {
+    const batchnorm_job *j = job;
+    const vec mean = v_read(floats_at(j->mean, col), left);
+    vec sum = v_all(0), products = v_all(0);
+    for (int64_t r = rows.begin; r < rows.end; r++) {
+        const int64_t at = r * j->x->cols + col;
+        const vec grad = grad_before_relu(j, at, left);
+        sum = v_add(sum, grad);
+        products = v_fma(grad, v_sub(v_read(floats_at(j->x, at), left), mean), products);
+    }
+    return (vec_pair){sum, products};
+}
+
+static void batchnorm_input_grads(const void *job, lk_range rows, float *scratch) {
+    (void)scratch;
+    const batchnorm_job *j = job;
+    const int64_t width = lk_length(j->slab);
+    const float *mean = floats_at(j->mean, j->slab.begin);
+    for (int64_t r = rows.begin; r < rows.end; r++) {
+        const int64_t first = r * j->x->cols + j->slab.begin;
+        const float *x = floats_at(j->x, first);
+        float *dx = floats_at(j->dx, first), *dresidual = floats_at(j->dresidual, first);
+        for (int64_t i = 0; i < width; i += LANES) {
+            const int64_t left = width - i;
+            const vec grad = grad_before_relu(j, first + i, left);
+            const vec deviation = v_sub(v_read(x + i, left), v_read(mean + i, left));
+            const vec direct = v_sub(grad, v_fma(deviation, v_load(j->slope + i), v_load(j->offset + i)));
+            if (dx) v_write_grad(dx + i, v_mul(direct, v_load(j->scale + i)), left, j->dx->add);
+            if (dresidual) v_write_grad(dresidual + i, grad, left, j->dresidual->add);
+        }
+    }
+}
+
+static void batchnorm_backward(lk_stream *stream, lk_grad_out dx, lk_grad_out dresidual, lk_grad_out dgain,
+                               lk_grad_out dbias, lk_in dy, lk_in relu_y, lk_in x, lk_in mean, lk_in var,
+                               lk_in gain, float eps, bool fixed_moments) {
+    ENTER_KERNEL(stream);
+    batchnorm_job job = {.x = x, .mean = mean, .dy = dy, .relu_y = relu_y, .dx = dx, .dresidual = dresidual};
+    for (int64_t col = 0; col < x->cols; col += SLAB_COLS) {
+        job.slab = slab_at(col, x->cols);
+        column_sums sums;
+        sum_columns(stream, &sums, sum_batchnorm_grads, &job, x->rows, job.slab);
+        float *dbiases = sums.first, *dgains = sums.second;
+        const float *gains = floats_at(gain, col), *vars = floats_at(var, col);
+        for (int64_t i = 0; i < lk_length(job.slab); i++) {
+            const float std = sqrtf(vars[i] + eps);
+            dgains[i] /= std;
+            job.scale[i] = gains[i] / std;
+            job.offset[i] = fixed_moments ? 0 : dbiases[i] / (float)x->rows;
+            job.slope[i] = fixed_moments ? 0 : dgains[i] / (float)x->rows / std;
+        }
+        if (dx || dresidual) lk_cpu_split(stream, batchnorm_input_grads, &job, x->rows, lk_length(job.slab));
+        write_slab_grad(dgain, dgains, job.slab);
+        write_slab_grad(dbias, dbiases, job.slab);
+    }
+}
+
+#endif

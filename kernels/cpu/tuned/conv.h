@@ -1,0 +1,156 @@
+// Convolutions as products with the matrix of patches, whose row for a pixel holds all that lies under its
+// window. That matrix is never built: product.h gathers a few of its rows at a time.
+#ifndef LK_KERNELS_CPU_TUNED_CONV_H
+#define LK_KERNELS_CPU_TUNED_CONV_H
+
+#include "kernels/cpu/tuned/columns.h"
+#include "kernels/cpu/tuned/product.h"
+
+// One direction, down or across, of the windows over an image.
+typedef struct axis {
+    int64_t count, stride, first;  // window i starts at first + i·stride, which may be outside the image
+    int64_t taps;
+} axis;
+
+typedef struct patches {
+    lk_in image;  // (B,H,W,C)
+    axis down, across;
+} patches;
+
+// One patch. A row of the window is one run of floats in the image, of which `inside` is not padding.
+INLINED void gather_patch(const patches *p, float *to, int64_t sample, int64_t top, int64_t left,
+                          int64_t first_tap_row, lk_range cols) {
+    const int64_t H = p->image->height, W = p->image->width, C = p->image->cols, run = p->across.taps * C;
+    const lk_range inside = {-left * C, (W - left) * C};
+    const float *image = p->image->data;
+    for (int64_t start = first_tap_row * run, y = top + first_tap_row; start < cols.end; start += run, y++) {
+        const lk_range wanted = {lk_max(cols.begin - start, 0), lk_min(cols.end - start, run)};
+        const lk_range found = lk_overlap(wanted, inside);
+        if (y < 0 || y >= H || lk_length(found) == 0) {
+            zero_padded(to, lk_length(wanted));
+        } else {
+            zero_padded(to, found.begin - wanted.begin);
+            copy_padded(to + (found.begin - wanted.begin),
+                        image + (((sample * H + y) * W + left) * C + found.begin), lk_length(found));
+            zero_padded(to + (found.end - wanted.begin), wanted.end - found.end);
+        }
+        to += lk_length(wanted);
+    }
+}
+
+static void gather_patches(const void *source, float *to, int64_t to_step, lk_range rows, lk_range cols) {
+    if (lk_length(cols) == 0) return;
+    const patches *p = source;
+    const axis down = p->down, across = p->across;
+    const int64_t first_tap_row = cols.begin / (across.taps * p->image->cols),
+                  line = rows.begin / across.count;
+    int64_t sample = line / down.count, y = line % down.count, x = rows.begin % across.count;
+    for (int64_t row = 0; row < lk_length(rows); row++) {
+        gather_patch(p, to + row * to_step, sample, down.first + y * down.stride,
+                     across.first + x * across.stride, first_tap_row, cols);
+        if (++x < across.count) continue;
+        x = 0;
+        if (++y < down.count) continue;
+        y = 0;
+        sample++;
+    }
+}
+
+static inline bool is_pointwise(axis a, int64_t size) {
+    return a.taps == 1 && a.stride == 1 && a.first == 0 && a.count == size;
+}
+
+static operand patch_operand(const patches *p) {
+    const bool is_image = is_pointwise(p->down, p->image->height) && is_pointwise(p->across, p->image->width);
+    return (operand){row_major(p->image->data, p->image->cols), is_image ? NULL : gather_patches, p};
+}
+
+static patches input_patches(lk_in x, lk_in y, lk_window window) {
+    return (patches){x,
+                     {y->height, window.stride, -window.padding, window.height},
+                     {y->width, window.stride, -window.padding, window.width}};
+}
+
+static void conv_forward(lk_stream *stream, lk_out y, lk_in x, lk_in weight, lk_in bias, lk_window window) {
+    const int64_t patch = window.height * window.width * x->cols;
+    const patches inputs = input_patches(x, y, window);
+    const operand weights_t = {.stored = transposed(row_major(weight->data, patch))};
+    run_product(stream, &(product){y->rows, y->cols, patch, patch_operand(&inputs), weights_t, .out = y,
+                                   .bias = bias});
+}
+
+// ---- The input's gradient. With stride s, a pixel is reached only by every s-th tap, and which ones depends
+// on its coordinates modulo s: its phase. For the pixels of one phase, the gradient is a convolution of dy
+// with those taps in reverse order, and has stride 1. So no zero between dy's pixels is ever multiplied.
+
+typedef struct phase {
+    patches dy;  // comes first, so that a pointer to it also points to the phase
+    lk_in dx, weight;
+    lk_window window;
+    int64_t top, left;  // the phase's first pixel in dx
+} phase;
+
+static axis phase_axis(int64_t first_pixel, int64_t size, int64_t kernel, lk_window window) {
+    const int64_t padded = first_pixel + window.padding, first_tap = padded % window.stride;
+    const int64_t taps = lk_ceil_div(kernel - first_tap, window.stride);
+    return (axis){lk_ceil_div(size - first_pixel, window.stride), 1, padded / window.stride - (taps - 1),
+                  taps};
+}
+
+// The weight's tap that carries dy's pixel number `i` of a patch to the phase's pixel.
+static inline int64_t phase_tap(axis a, int64_t first_pixel, int64_t i, lk_window window) {
+    return first_pixel + window.padding - (a.first + i) * window.stride;
+}
+
+// The matrix (taps·out, in) that the patches of dy are multiplied by.
+static void gather_phase_weights(const void *source, float *to, int64_t to_step, lk_range rows,
+                                 lk_range cols) {
+    const phase *p = source;
+    const lk_window window = p->window;
+    const int64_t out = p->dy.image->cols, in = p->dx->cols;
+    for (int64_t row = rows.begin; row < rows.end; row++, to += to_step) {
+        const int64_t channel = row % out, tap = row / out;
+        const int64_t y = phase_tap(p->dy.down, p->top, tap / p->dy.across.taps, window);
+        const int64_t x = phase_tap(p->dy.across, p->left, tap % p->dy.across.taps, window);
+        const int64_t first = ((channel * window.height + y) * window.width + x) * in + cols.begin;
+        copy_padded(to, floats_at(p->weight, first), lk_length(cols));
+    }
+}
+
+static int64_t phase_pixel(const void *source, int64_t row) {
+    const phase *p = source;
+    const int64_t line = row / p->dy.across.count, sample = line / p->dy.down.count;
+    const int64_t y = p->top + line % p->dy.down.count * p->window.stride;
+    const int64_t x = p->left + row % p->dy.across.count * p->window.stride;
+    return (sample * p->dx->height + y) * p->dx->width + x;
+}
+
+static void conv_input_grad(lk_stream *stream, lk_grad_out dx, lk_in dy, lk_in weight, lk_window window) {
+    for (int64_t top = 0; top < lk_min(window.stride, dx->height); top++) {
+        for (int64_t left = 0; left < lk_min(window.stride, dx->width); left++) {
+            const axis down = phase_axis(top, dx->height, window.height, window);
+            const axis across = phase_axis(left, dx->width, window.width, window);
+            const phase p = {{dy, down, across}, dx, weight, window, top, left};
+            const int64_t pixels = dx->samples * down.count * across.count;
+            const int64_t patch = down.taps * across.taps * dy->cols;
+            const operand weights = {.gather = gather_phase_weights, .source = &p};
+            run_product(stream, &(product){pixels, dx->cols, patch, patch_operand(&p.dy), weights, .out = dx,
+                                           .out_row = window.stride > 1 ? phase_pixel : NULL});
+        }
+    }
+}
+
+static void conv_backward(lk_stream *stream, lk_grad_out dx, lk_grad_out dweight, lk_grad_out dbias, lk_in dy,
+                          lk_in x, lk_in weight, lk_window window) {
+    if (dx) conv_input_grad(stream, dx, dy, weight, window);
+    if (dweight) {
+        const int64_t patch = window.height * window.width * x->cols;
+        const patches inputs = input_patches(x, dy, window);
+        const operand grads_t = {.stored = transposed(row_major(dy->data, dy->cols))};
+        run_product(stream,
+                    &(product){dy->cols, patch, dy->rows, grads_t, patch_operand(&inputs), .out = dweight});
+    }
+    if (dbias) bias_backward(stream, dbias, dy, dy->cols);
+}
+
+#endif

@@ -1,0 +1,84 @@
+// Kernels whose every output depends on the inputs at its own place.
+#ifndef LK_KERNELS_CPU_TUNED_ELEMENTWISE_H
+#define LK_KERNELS_CPU_TUNED_ELEMENTWISE_H
+
+#include "kernels/cpu/tuned/activation.h"
+
+typedef enum map_kind { MAP_ACTIVATE, MAP_SLOPE, MAP_ADD, MAP_SCALE } map_kind;
+
+typedef struct map_job {
+    map_kind kind;
+    lk_grad_out out;
+    lk_in x, other;
+    lk_activation act;
+    float factor;
+} map_job;
+
+static void map_vectors(const void *job, lk_range vectors, float *scratch) {
+    (void)scratch;
+    const map_job j = *(const map_job *)job;
+    const lk_range part = floats_of_vectors(vectors, lk_elements(j.x));
+    const float *x = j.x->data, *other = floats_at(j.other, 0);
+    float *out = j.out->data;
+    for (int64_t i = part.begin; i < part.end; i += LANES) {
+        const int64_t left = part.end - i;
+        vec value = v_read(x + i, left);
+        switch (j.kind) {
+        case MAP_ACTIVATE: value = v_activate(value, j.act); break;
+        case MAP_SLOPE: value = v_mul(v_slope(value, j.act), v_read(other + i, left)); break;
+        case MAP_ADD: value = v_add(value, v_read(other + i, left)); break;
+        case MAP_SCALE: value = v_mul(value, v_all(j.factor)); break;
+        }
+        v_write_grad(out + i, value, left, j.out->add);
+    }
+}
+
+static void run_map(lk_stream *stream, const map_job *job) {
+    if (job->out) lk_cpu_split(stream, map_vectors, job, lk_ceil_div(lk_elements(job->x), LANES), LANES);
+}
+
+static void activation_forward(lk_stream *stream, lk_out y, lk_in x, lk_activation act) {
+    run_map(stream, &(map_job){MAP_ACTIVATE, y, x, .act = act});
+}
+
+static void activation_backward(lk_stream *stream, lk_grad_out dx, lk_in dy, lk_in x, lk_activation act) {
+    run_map(stream, &(map_job){MAP_SLOPE, dx, x, dy, .act = act});
+}
+
+static void add_tensors(lk_stream *stream, lk_out y, lk_in a, lk_in b) {
+    run_map(stream, &(map_job){MAP_ADD, y, a, .other = b});
+}
+
+static void scale_tensor(lk_stream *stream, lk_grad_out y, lk_in x, float factor) {
+    run_map(stream, &(map_job){MAP_SCALE, y, x, .factor = factor});
+}
+
+typedef struct dropout_job {
+    lk_grad_out y;
+    lk_in x;
+    lk_noise noise;
+} dropout_job;
+
+static void drop_rows(const void *job, lk_range rows, float *scratch) {
+    (void)scratch;
+    const dropout_job j = *(const dropout_job *)job;
+    const int64_t C = j.x->cols, rows_per_sample = j.x->rows / j.x->samples;
+    for (int64_t r = rows.begin; r < rows.end; r++) {
+        const uint64_t key = noise_row_key(&j.noise, r / rows_per_sample, r % rows_per_sample);
+        const float *x = floats_at(j.x, r * C);
+        float *y = floats_at(j.y, r * C);
+        for (int64_t c = 0; c < C; c += LANES) {
+            float factors[LANES];
+#pragma omp simd
+            for (uint32_t lane = 0; lane < LANES; lane++)
+                factors[lane] = noise_factor(&j.noise, key, (uint32_t)c + lane);
+            v_write_grad(y + c, v_mul(v_read(x + c, C - c), v_load(factors)), C - c, j.y->add);
+        }
+    }
+}
+
+static void apply_dropout(lk_stream *stream, lk_grad_out y, lk_in x, const lk_noise *noise) {
+    if (y) lk_cpu_split(stream, drop_rows, &(dropout_job){y, x, *noise}, x->rows, x->cols);
+}
+
+#endif

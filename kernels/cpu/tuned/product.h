@@ -1,0 +1,195 @@
+// Products of large matrices, cut into blocks for tile.h. A block of b is packed once and stays in the
+// level 2 cache, while strips of a pass it in level 1. Unfinished sums wait in scratch memory for the next
+// block of k, so the output is written once, when its sums are complete.
+#ifndef LK_KERNELS_CPU_TUNED_PRODUCT_H
+#define LK_KERNELS_CPU_TUNED_PRODUCT_H
+
+#include <string.h>
+
+#include "kernels/cpu/tuned/activation.h"
+#include "kernels/cpu/tuned/tile.h"
+
+// Writes a block of a matrix that is not in memory. It may spoil the 15 floats after each row.
+typedef void gather_fn(const void *source, float *to, int64_t to_step, lk_range rows, lk_range cols);
+
+// Either `stored`, with one of its steps 1, or gathered from `source`.
+typedef struct operand {
+    matrix stored;
+    gather_fn *gather;
+    const void *source;
+} operand;
+
+// out (rows,cols) = act(a (rows,depth) · b (depth,cols) + bias) + residual, stored or added.
+typedef struct product {
+    int64_t rows, cols, depth;
+    operand a, b;
+    lk_grad_out out;
+    int64_t (*out_row)(const void *a_source, int64_t row);  // where rows go in `out`, if not in order
+    lk_out before_act;
+    lk_in bias, residual;
+    lk_activation act;
+} product;
+
+enum {
+    BLOCK_COLS = 256,
+    BLOCK_DEPTH = 576,
+    PACKED_FLOATS = 72 * 1024,
+    SUMS_FLOATS = 128 * 1024,
+    STAGED_ROWS = 16,
+};
+
+typedef struct product_scratch {
+    float packed_b[PACKED_FLOATS];  // panels of (depth,TILE_COLS)
+    float sums[SUMS_FLOATS];
+    float staged[STAGED_ROWS * (BLOCK_DEPTH + LANES)];  // a strip of a, or rows of b on their way to a panel
+} product_scratch;
+_Static_assert(sizeof(product_scratch) <= LK_SCRATCH_FLOATS * sizeof(float), "the blocks must fit");
+
+// ---- Fetching the operands
+
+static void pack_rows(float *panels, int64_t panel_step, matrix from, int64_t rows, int64_t cols) {
+    for (int64_t row = 0; row < rows; row++) {
+        for (int64_t col = 0; col < cols; col += LANES) {
+            float *to = panels + col / TILE_COLS * panel_step + row * TILE_COLS + col % TILE_COLS;
+            v_store(to, v_read(from.data + row * from.row_step + col, cols - col));
+        }
+    }
+}
+
+static void pack_b(product_scratch *scratch, const operand *b, lk_range ks, lk_range cols) {
+    const int64_t depth = lk_length(ks), width = lk_length(cols), panel_step = depth * TILE_COLS;
+    if (b->gather) {
+        const int64_t step = lk_round_up(width, LANES) + LANES;
+        for (int64_t k = ks.begin; k < ks.end; k += STAGED_ROWS) {
+            const lk_range rows = piece_of(ks, k, STAGED_ROWS);
+            b->gather(b->source, scratch->staged, step, rows, cols);
+            pack_rows(scratch->packed_b + (k - ks.begin) * TILE_COLS, panel_step,
+                      row_major(scratch->staged, step), lk_length(rows), width);
+        }
+        return;
+    }
+    const matrix block = matrix_from(b->stored, ks.begin, cols.begin);
+    if (block.col_step == 1) {
+        pack_rows(scratch->packed_b, panel_step, block, depth, width);
+        return;
+    }
+    for (int64_t col = 0; col < width; col += LANES)
+        transpose_rows(scratch->packed_b + col / TILE_COLS * panel_step + col % TILE_COLS, TILE_COLS,
+                       block.data + col * block.col_step, block.col_step, lk_min(LANES, width - col), depth);
+}
+
+// Rows that lie in memory are read in place. Columns are copied, because each k has a cache line of its own.
+static matrix fetch_a(float *staged, const operand *a, lk_range rows, lk_range ks) {
+    if (a->gather) {
+        const int64_t step = lk_round_up(lk_length(ks), LANES) + LANES;
+        a->gather(a->source, staged, step, rows, ks);
+        return row_major(staged, step);
+    }
+    const matrix strip = matrix_from(a->stored, rows.begin, ks.begin);
+    if (strip.col_step == 1) return strip;
+    const int64_t step = TILE_ROWS + 2;
+    for (int64_t k = 0; k < lk_length(ks); k++)
+        v_store(staged + k * step, v_load_first(strip.data + k * strip.col_step, lk_length(rows)));
+    return transposed(row_major(staged, step));
+}
+
+// ---- Writing the output
+
+static inline int64_t out_index(const product *p, int64_t row, int64_t col) {
+    return (p->out_row ? p->out_row(p->a.source, row) : row) * p->cols + col;
+}
+
+static void finish_row(const product *p, const float *sums, int64_t row, lk_range cols) {
+    const int64_t first = out_index(p, row, cols.begin), count = lk_length(cols);
+    float *out = floats_at(p->out, first), *before_act = floats_at(p->before_act, first);
+    const float *bias = floats_at(p->bias, cols.begin), *residual = floats_at(p->residual, first);
+    const lk_activation act = p->act;
+    const bool add = p->out->add;
+    for (int64_t i = 0; i < count; i += LANES) {
+        const int64_t left = count - i;
+        vec value = v_load(sums + i);
+        if (bias) value = v_add(value, v_read(bias + i, left));
+        if (before_act) v_write(before_act + i, value, left);
+        value = v_activate(value, act);
+        if (residual) value = v_add(value, v_read(residual + i, left));
+        v_write_grad(out + i, value, left, add);
+    }
+}
+
+// ---- Blocks
+
+// The length of equal pieces of at most `limit`, so that no short one is left over.
+static int64_t even_piece(int64_t length, int64_t limit, int64_t multiple) {
+    const int64_t pieces = lk_max(1, lk_ceil_div(length, limit / multiple * multiple));
+    return lk_max(multiple, lk_round_up(lk_ceil_div(length, pieces), multiple));
+}
+
+static void multiply_block(const product *p, product_scratch *scratch, lk_range rows, lk_range cols,
+                           lk_range ks) {
+    const bool first = ks.begin == 0, last = ks.end == p->depth;
+    small_product strip = {.sums = scratch->sums,
+                           .sums_step = lk_round_up(lk_length(cols), LANES),
+                           .b = scratch->packed_b,
+                           .b_step = TILE_COLS,
+                           .panel_step = lk_length(ks) * TILE_COLS,
+                           .cols = lk_length(cols),
+                           .depth = lk_length(ks),
+                           .resume = !first};
+    pack_b(scratch, &p->b, ks, cols);
+    for (int64_t row = rows.begin; row < rows.end; row += strip.rows) {
+        strip.rows = strip_height(rows.end - row);
+        strip.a = fetch_a(scratch->staged, &p->a, (lk_range){row, row + strip.rows}, ks);
+        multiply(&strip);
+        for (int64_t r = 0; last && r < strip.rows; r++)
+            finish_row(p, strip.sums + r * strip.sums_step, row + r, cols);
+        if (!first || !last) strip.sums += strip.rows * strip.sums_step;
+    }
+}
+
+static void multiply_part(const product *p, product_scratch *scratch, lk_range rows, lk_range cols) {
+    const lk_range all_k = {0, p->depth};
+    const int64_t width = even_piece(lk_length(cols), BLOCK_COLS, TILE_COLS);
+    const int64_t depth = even_piece(p->depth, lk_min(BLOCK_DEPTH, PACKED_FLOATS / width), LANES);
+    const int64_t most_rows = depth >= p->depth ? INT32_MAX : SUMS_FLOATS / width;
+    const int64_t height = even_piece(lk_length(rows), most_rows, TILE_ROWS);
+    for (int64_t col = cols.begin; col < cols.end; col += width)
+        for (int64_t row = rows.begin; row < rows.end; row += height)
+            for (int64_t k = 0; k == 0 || k < p->depth; k += depth)  // an empty sum is written too
+                multiply_block(p, scratch, piece_of(rows, row, height), piece_of(cols, col, width),
+                               piece_of(all_k, k, depth));
+}
+
+// ---- Threads: each takes one cell of a grid over the output.
+
+typedef struct product_grid {
+    const product *p;
+    int64_t down, across;
+} product_grid;
+
+static void multiply_cells(const void *job, lk_range cells, float *scratch) {
+    const product_grid *grid = job;
+    const product *p = grid->p;
+    const lk_range all_rows = {0, p->rows}, all_vectors = {0, lk_ceil_div(p->cols, LANES)};
+    for (int64_t cell = cells.begin; cell < cells.end; cell++) {
+        const lk_range vectors = lk_part(all_vectors, cell % grid->across, grid->across);
+        multiply_part(p, (product_scratch *)scratch, lk_part(all_rows, cell / grid->across, grid->down),
+                      floats_of_vectors(vectors, p->cols));
+    }
+}
+
+// A cell's work for each k. Fetching an operand costs about as much as 16 more rows or columns.
+static int64_t cell_cost(product_grid grid) {
+    const int64_t rows = lk_ceil_div(grid.p->rows, grid.down), cols = lk_ceil_div(grid.p->cols, grid.across);
+    return (rows + LANES) * (lk_ceil_div(cols, LANES) + 1);
+}
+
+static void run_product(lk_stream *stream, const product *p) {
+    product_grid best = {p, stream->threads, 1};
+    for (int across = 2; across <= stream->threads; across++) {
+        const product_grid grid = {p, stream->threads / across, across};
+        if (cell_cost(grid) <= cell_cost(best)) best = grid;
+    }
+    lk_cpu_split(stream, multiply_cells, &best, best.down * best.across, cell_cost(best) * (p->depth + 1));
+}
+
+#endif

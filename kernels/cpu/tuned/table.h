@@ -1,0 +1,49 @@
+// All the tuned kernels. The squared error, judge_step and blend cost too little to tune, and stay plain.
+#ifndef LK_KERNELS_CPU_TUNED_TABLE_H
+#define LK_KERNELS_CPU_TUNED_TABLE_H
+
+#include "kernels/cpu/tuned/attention.h"
+#include "kernels/cpu/tuned/batchnorm.h"
+#include "kernels/cpu/tuned/conv.h"
+#include "kernels/cpu/tuned/elementwise.h"
+#include "kernels/cpu/tuned/embed.h"
+#include "kernels/cpu/tuned/layernorm.h"
+#include "kernels/cpu/tuned/linear.h"
+#include "kernels/cpu/tuned/loss.h"
+#include "kernels/cpu/tuned/pool.h"
+#include "kernels/cpu/tuned/update.h"
+
+static void fill_tuned(lk_kernels *table) {
+    table->linear_forward = linear_forward;
+    table->linear_backward = linear_backward;
+    table->conv_forward = conv_forward;
+    table->conv_backward = conv_backward;
+    table->attention_forward = attention_forward;
+    table->attention_backward = attention_backward;
+    table->batchnorm_moments = batchnorm_moments;
+    table->batchnorm_forward = batchnorm_forward;
+    table->batchnorm_backward = batchnorm_backward;
+    table->layernorm_forward = layernorm_forward;
+    table->layernorm_backward = layernorm_backward;
+    table->maxpool_forward = maxpool_forward;
+    table->maxpool_backward = maxpool_backward;
+    table->avgpool_forward = avgpool_forward;
+    table->avgpool_backward = avgpool_backward;
+    table->activation_forward = activation_forward;
+    table->activation_backward = activation_backward;
+    table->add = add_tensors;
+    table->scale = scale_tensor;
+    table->dropout = apply_dropout;
+    table->embed_forward = embed_forward;
+    table->embed_backward = embed_backward;
+    table->positions_forward = positions_forward;
+    table->positions_backward = positions_backward;
+    table->cross_entropy_forward = cross_entropy_forward;
+    table->cross_entropy_backward = cross_entropy_backward;
+    table->sum_tree = sum_tree;
+    table->block_squares = block_squares;
+    table->adamw = adamw;
+    table->sgd = sgd;
+}
+
+#endif

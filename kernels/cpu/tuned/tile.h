@@ -1,0 +1,118 @@
+// The inner loop of linear layers, convolutions and attention: a product of matrices that are in cache.
+// Each output is one chain of FMAs in the order of k, so the shape of the register tile changes no bit.
+#ifndef LK_KERNELS_CPU_TUNED_TILE_H
+#define LK_KERNELS_CPU_TUNED_TILE_H
+
+#include "kernels/cpu/tuned/vector.h"
+
+enum { TILE_ROWS = 6, SHORT_TILE_ROWS = 4, TILE_COLS = TILE_VECTORS * LANES };
+
+typedef struct matrix {
+    const float *data;
+    int64_t row_step, col_step;
+} matrix;
+
+static inline matrix row_major(const float *data, int64_t row_step) { return (matrix){data, row_step, 1}; }
+static inline matrix transposed(matrix m) { return (matrix){m.data, m.col_step, m.row_step}; }
+
+static inline matrix matrix_from(matrix m, int64_t row, int64_t col) {
+    return (matrix){m.data + row * m.row_step + col * m.col_step, m.row_step, m.col_step};
+}
+
+// sums (rows,cols) = a (rows,depth) · b (depth,cols). The rows of sums and b are padded to whole vectors.
+typedef struct small_product {
+    float *sums;
+    int64_t sums_step;
+    matrix a;
+    const float *b;
+    int64_t b_step, panel_step;  // to b's next row, and to its next TILE_COLS columns
+    int64_t rows, cols, depth;
+    bool resume;  // the chains go on from what `sums` holds, instead of starting at 0
+} small_product;
+
+// `height` and `vectors` are constants, so the loops over them unroll and `tile` lives in registers.
+INLINED void multiply_tile(const small_product *p, float *const sums[], const float *const a[], int64_t col,
+                           int height, int vectors) {
+    vec tile[TILE_ROWS][TILE_VECTORS];
+#pragma GCC unroll 6
+    for (int r = 0; r < height; r++)
+#pragma GCC unroll 4
+        for (int v = 0; v < vectors; v++)
+            tile[r][v] = p->resume ? v_load(sums[r] + col + v * LANES) : v_all(0);
+
+    const float *b = p->b + col / TILE_COLS * p->panel_step;
+    const int64_t a_step = p->a.col_step, b_step = p->b_step;
+#pragma GCC unroll 4
+    for (int64_t k = 0; k < p->depth; k++) {
+        vec b_row[TILE_VECTORS];
+#pragma GCC unroll 4
+        for (int v = 0; v < vectors; v++) b_row[v] = v_load(b + k * b_step + v * LANES);
+#pragma GCC unroll 6
+        for (int r = 0; r < height; r++) {
+            const vec a_value = v_all(a[r][k * a_step]);
+#pragma GCC unroll 4
+            for (int v = 0; v < vectors; v++) tile[r][v] = v_fma(a_value, b_row[v], tile[r][v]);
+        }
+    }
+
+#pragma GCC unroll 6
+    for (int r = 0; r < height; r++)
+#pragma GCC unroll 4
+        for (int v = 0; v < vectors; v++) v_store(sums[r] + col + v * LANES, tile[r][v]);
+}
+
+// One row of tiles. Where the matrix has too few rows, the tile works out the last one again.
+INLINED void multiply_strip(const small_product *p, int64_t first_row, int height) {
+    float *sums[TILE_ROWS];
+    const float *a[TILE_ROWS];
+#pragma GCC unroll 6
+    for (int r = 0; r < height; r++) {
+        const int64_t row = lk_min(first_row + r, p->rows - 1);
+        sums[r] = p->sums + row * p->sums_step;
+        a[r] = p->a.data + row * p->a.row_step;
+    }
+    for (int64_t col = 0; col < p->cols; col += TILE_COLS) {
+        switch (lk_ceil_div(p->cols - col, LANES)) {
+#if TILE_VECTORS == 4
+        case 1: multiply_tile(p, sums, a, col, height, 1); break;
+        case 2: multiply_tile(p, sums, a, col, height, 2); break;
+        case 3: multiply_tile(p, sums, a, col, height, 3); break;
+#endif
+        default: multiply_tile(p, sums, a, col, height, TILE_VECTORS);
+        }
+    }
+}
+
+// Ends 8 rows as 4 + 4, not 6 + 2, so that any even number above 2 wastes nothing.
+static inline int64_t strip_height(int64_t rows_left) {
+    const bool two_short = rows_left > TILE_ROWS && rows_left <= 2 * SHORT_TILE_ROWS;
+    return two_short ? SHORT_TILE_ROWS : lk_min(rows_left, TILE_ROWS);
+}
+
+static void multiply(const small_product *p) {
+    for (int64_t row = 0, height; row < p->rows; row += height) {
+        height = strip_height(p->rows - row);
+        if (height > SHORT_TILE_ROWS)
+            multiply_strip(p, row, TILE_ROWS);
+        else
+            multiply_strip(p, row, SHORT_TILE_ROWS);
+    }
+}
+
+// to (cols,rows) = the transpose of from (rows,cols), for up to 16 rows. Each row of `to` is one vector.
+static void transpose_rows(float *to, int64_t to_step, const float *from, int64_t from_step, int64_t rows,
+                           int64_t cols) {
+    int64_t col = 0;
+    for (; rows == LANES && col + 4 <= cols; col += 4) {
+        vec columns[4];
+        v_load_columns(columns, from + col, from_step);
+#pragma GCC unroll 4
+        for (int i = 0; i < 4; i++) v_store(to + (col + i) * to_step, columns[i]);
+    }
+    for (; col < cols; col++) {
+        v_store(to + col * to_step, v_all(0));
+        for (int64_t row = 0; row < rows; row++) to[col * to_step + row] = from[row * from_step + col];
+    }
+}
+
+#endif

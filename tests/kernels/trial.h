@@ -1,0 +1,52 @@
+// One call of one kernel on one device. Make its tensors, which start on the host and are the same in every
+// trial; `launch` moves them to the device; call the kernel; `land` brings them back.
+#ifndef TESTS_KERNELS_TRIAL_H
+#define TESTS_KERNELS_TRIAL_H
+
+#include "kernels/device.h"
+
+typedef struct dims {
+    int64_t samples, height, width, cols;
+} dims;
+#define MATRIX(rows, cols) ((dims){rows, 1, 1, cols})
+#define VECTOR(cols) ((dims){1, 1, 1, cols})
+
+typedef enum tensor_role { INPUT, OUTPUT, GRADIENT, STATE } tensor_role;  // STATE is read and written
+typedef enum tensor_content { FLOATS, DOUBLES, BITS } tensor_content;
+
+typedef struct tensor {
+    lk_view view;
+    tensor_role role;
+    tensor_content content;
+    int64_t bytes;
+    void *before, *after;  // on the host
+    char *on_device;
+} tensor;
+
+typedef struct trial {
+    const lk_device *device;
+    int threads;
+    bool add;                   // gradients are added to a mix of numbers, +0 and -0
+    bool odd_mode;              // the caller rounds upwards, and must find that unchanged afterwards
+    int nan_in;                 // if above 0, the tensor of this number, counting from 1, starts with a NaN
+    const lk_kernels *kernels;  // these two from `launch` on
+    lk_stream *stream;
+    tensor tensors[16];
+    int count;
+} trial;
+
+// Floats that are read are drawn from the normal distribution. Those that are only written start as NaN.
+lk_view *floats(trial *t, tensor_role role, dims shape);
+lk_view *input(trial *t, dims shape);
+lk_view *output(trial *t, dims shape);
+lk_view *gradient(trial *t, dims shape);
+lk_view *integers(trial *t, tensor_role role, dims shape);  // zeros
+lk_view *ids_below(trial *t, dims shape, int64_t limit);    // the first is 0
+lk_view *other_data(trial *t, tensor_role role, tensor_content content, const void *bytes,
+                    int64_t size);  // NULL for zeros
+
+void launch(trial *t);
+void land(trial *t);  // fails if an input has changed, or memory next to an output
+void end_trial(trial *t);
+
+#endif
