@@ -17,42 +17,47 @@ typedef struct patches {
     axis down, across;
 } patches;
 
-// One patch. A row of the window is one run of floats in the image, of which `inside` is not padding.
-INLINED void gather_patch(const patches *p, float *to, int64_t sample, int64_t top, int64_t left,
-                          int64_t first_tap_row, lk_range cols) {
-    const int64_t H = p->image->height, W = p->image->width, C = p->image->cols, run = p->across.taps * C;
-    const lk_range inside = {-left * C, (W - left) * C};
-    const float *image = p->image->data;
-    for (int64_t start = first_tap_row * run, y = top + first_tap_row; start < cols.end; start += run, y++) {
-        const lk_range wanted = {lk_max(cols.begin - start, 0), lk_min(cols.end - start, run)};
-        const lk_range found = lk_overlap(wanted, inside);
-        if (y < 0 || y >= H || lk_length(found) == 0) {
-            zero_padded(to, lk_length(wanted));
-        } else {
-            zero_padded(to, found.begin - wanted.begin);
-            copy_padded(to + (found.begin - wanted.begin),
-                        image + (((sample * H + y) * W + left) * C + found.begin), lk_length(found));
-            zero_padded(to + (found.end - wanted.begin), wanted.end - found.end);
+// Copies the floats `wanted` of a line of the image, which has `length` of them, with zeros beyond its ends.
+static void copy_overhanging(float *to, const float *line, int64_t length, lk_range wanted) {
+    const lk_range found = lk_overlap(wanted, (lk_range){0, length});
+    zero_padded(to, lk_length(wanted));
+    if (lk_length(found) > 0)
+        copy_padded(to + (found.begin - wanted.begin), line + found.begin, lk_length(found));
+}
+
+// The patches of neighbouring windows `xs`. One row of a window is one run of floats in a line of the image.
+static void gather_neighbours(const patches *p, float *to, int64_t to_step, int64_t line_of_windows,
+                              lk_range xs, lk_range cols) {
+    const int64_t H = p->image->height, C = p->image->cols, line_length = p->image->width * C;
+    const int64_t run = p->across.taps * C, shift = p->across.stride * C,
+                  left = p->across.first * C + xs.begin * shift;
+    const int64_t sample = line_of_windows / p->down.count;
+    const int64_t top = p->down.first + line_of_windows % p->down.count * p->down.stride;
+    for (int64_t tap_row = cols.begin / run; tap_row * run < cols.end; tap_row++) {
+        const lk_range part = lk_overlap(cols, (lk_range){tap_row * run, (tap_row + 1) * run});
+        const int64_t y = top + tap_row, count = lk_length(part);
+        const float *line = y >= 0 && y < H ? floats_at(p->image, (sample * H + y) * line_length) : NULL;
+        float *row = to + (part.begin - cols.begin);
+        int64_t from = left + part.begin - tap_row * run;
+        for (int64_t x = xs.begin; x < xs.end; x++, row += to_step, from += shift) {
+            if (!line)
+                zero_padded(row, count);
+            else if (from >= 0 && from + count <= line_length)
+                copy_padded(row, line + from, count);
+            else
+                copy_overhanging(row, line, line_length, (lk_range){from, from + count});
         }
-        to += lk_length(wanted);
     }
 }
 
 static void gather_patches(const void *source, float *to, int64_t to_step, lk_range rows, lk_range cols) {
     if (lk_length(cols) == 0) return;
     const patches *p = source;
-    const axis down = p->down, across = p->across;
-    const int64_t first_tap_row = cols.begin / (across.taps * p->image->cols),
-                  line = rows.begin / across.count;
-    int64_t sample = line / down.count, y = line % down.count, x = rows.begin % across.count;
-    for (int64_t row = 0; row < lk_length(rows); row++) {
-        gather_patch(p, to + row * to_step, sample, down.first + y * down.stride,
-                     across.first + x * across.stride, first_tap_row, cols);
-        if (++x < across.count) continue;
-        x = 0;
-        if (++y < down.count) continue;
-        y = 0;
-        sample++;
+    const int64_t width = p->across.count;
+    for (int64_t line = rows.begin / width; line * width < rows.end; line++) {
+        const lk_range xs = {lk_max(rows.begin - line * width, 0), lk_min(rows.end - line * width, width)};
+        gather_neighbours(p, to, to_step, line, xs, cols);
+        to += lk_length(xs) * to_step;
     }
 }
 

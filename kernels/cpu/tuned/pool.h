@@ -5,9 +5,10 @@
 
 #include "kernels/cpu/tuned/vector.h"
 
+// Workers copy this, so the compiler knows that no store changes a shape.
 typedef struct pool_job {
-    lk_in x, y;     // backward: their gradients
-    lk_in winners;  // NULL for the average
+    lk_view x, y;     // backward: their gradients
+    lk_view winners;  // without data for the average
     lk_window window;
 } pool_job;
 
@@ -21,16 +22,20 @@ static inline float *pixel_at(lk_in image, int64_t sample, int64_t y, int64_t x)
     return (float *)image->data + ((sample * image->height + y) * image->width + x) * image->cols;
 }
 
-// Along one direction: the pixels under window `i`, and the windows over pixel `i`.
+// Along one direction: the pixels under window `i`.
 static inline lk_range pixels_under(int64_t i, int64_t taps, int64_t size, const lk_window *window) {
     const int64_t first = i * window->stride - window->padding;
     return lk_overlap((lk_range){first, first + taps}, (lk_range){0, size});
 }
 
-static inline lk_range windows_over(int64_t i, int64_t taps, int64_t count, const lk_window *window) {
+// The windows over pixel `i`, found from those over an `earlier` one, which is quicker than dividing.
+static inline lk_range windows_over(int64_t i, lk_range earlier, int64_t taps, int64_t count,
+                                    const lk_window *window) {
     const int64_t padded = i + window->padding;
-    const lk_range windows = {lk_ceil_div(padded - taps + 1, window->stride), padded / window->stride + 1};
-    return lk_overlap(windows, (lk_range){0, count});
+    lk_range windows = earlier;
+    while (windows.end < count && windows.end * window->stride <= padded) windows.end++;
+    while (windows.begin < windows.end && windows.begin * window->stride + taps <= padded) windows.begin++;
+    return windows;
 }
 
 // Where pixel (y,x) stands in window (window_y,window_x), counting row by row.
@@ -55,15 +60,15 @@ INLINED void average_area(float *to, bool add, lk_in from, area a, const lk_wind
 }
 
 INLINED void pick_winners(const pool_job *j, area a, int64_t window_y, int64_t window_x) {
-    const int64_t C = j->x->cols;
-    float *tops = pixel_at(j->y, a.sample, window_y, window_x);
-    float *winners = pixel_at(j->winners, a.sample, window_y, window_x);
+    const int64_t C = j->x.cols;
+    float *tops = pixel_at(&j->y, a.sample, window_y, window_x);
+    float *winners = pixel_at(&j->winners, a.sample, window_y, window_x);
     for (int64_t c = 0; c < C; c += LANES) {
         vec top = v_all(-INFINITY);
         vec winner = v_all(tap_number(&j->window, window_y, window_x, a.ys.begin, a.xs.begin));
         for (int64_t y = a.ys.begin; y < a.ys.end; y++) {
             for (int64_t x = a.xs.begin; x < a.xs.end; x++) {
-                const vec value = v_read(pixel_at(j->x, a.sample, y, x) + c, C - c);
+                const vec value = v_read(pixel_at(&j->x, a.sample, y, x) + c, C - c);
                 const vmask wins = v_beats(value, top);
                 top = v_select(wins, value, top);
                 winner = v_select(wins, v_all(tap_number(&j->window, window_y, window_x, y, x)), winner);
@@ -76,70 +81,78 @@ INLINED void pick_winners(const pool_job *j, area a, int64_t window_y, int64_t w
 
 // Pixel (y,x) gets the gradients of those windows in `a` that it won.
 INLINED void collect_winnings(const pool_job *j, area a, int64_t y, int64_t x) {
-    const int64_t C = j->x->cols;
-    float *dx = pixel_at(j->x, a.sample, y, x);
+    const int64_t C = j->x.cols;
+    float *dx = pixel_at(&j->x, a.sample, y, x);
     for (int64_t c = 0; c < C; c += LANES) {
         vec sum = v_all(0);
         for (int64_t window_y = a.ys.begin; window_y < a.ys.end; window_y++) {
             for (int64_t window_x = a.xs.begin; window_x < a.xs.end; window_x++) {
-                const vec dy = v_read(pixel_at(j->y, a.sample, window_y, window_x) + c, C - c);
-                const vec winner = v_read(pixel_at(j->winners, a.sample, window_y, window_x) + c, C - c);
+                const vec dy = v_read(pixel_at(&j->y, a.sample, window_y, window_x) + c, C - c);
+                const vec winner = v_read(pixel_at(&j->winners, a.sample, window_y, window_x) + c, C - c);
                 const vec tap = v_all(tap_number(&j->window, window_y, window_x, y, x));
                 sum = v_add(sum, v_select(v_equal(v_from_int32(winner), tap), dy, v_all(0)));
             }
         }
-        v_write_grad(dx + c, sum, C - c, j->x->add);
+        v_write_grad(dx + c, sum, C - c, j->x.add);
     }
 }
 
 static void pool_lines(const void *job, lk_range lines, float *scratch) {
     (void)scratch;
-    const pool_job *j = job;
+    const pool_job copy = *(const pool_job *)job, *j = &copy;
     for (int64_t line = lines.begin; line < lines.end; line++) {
-        const int64_t y = line % j->y->height;
-        area a = {line / j->y->height, .ys = pixels_under(y, j->window.height, j->x->height, &j->window)};
-        for (int64_t x = 0; x < j->y->width; x++) {
-            a.xs = pixels_under(x, j->window.width, j->x->width, &j->window);
-            if (j->winners)
+        const int64_t y = line % j->y.height;
+        area a = {line / j->y.height, .ys = pixels_under(y, j->window.height, j->x.height, &j->window)};
+        for (int64_t x = 0; x < j->y.width; x++) {
+            a.xs = pixels_under(x, j->window.width, j->x.width, &j->window);
+            if (j->winners.data)
                 pick_winners(j, a, y, x);
             else
-                average_area(pixel_at(j->y, a.sample, y, x), false, j->x, a, &j->window);
+                average_area(pixel_at(&j->y, a.sample, y, x), false, &j->x, a, &j->window);
         }
     }
 }
 
 static void unpool_lines(const void *job, lk_range lines, float *scratch) {
     (void)scratch;
-    const pool_job *j = job;
+    const pool_job copy = *(const pool_job *)job, *j = &copy;
     for (int64_t line = lines.begin; line < lines.end; line++) {
-        const int64_t y = line % j->x->height;
-        area a = {line / j->x->height, .ys = windows_over(y, j->window.height, j->y->height, &j->window)};
-        for (int64_t x = 0; x < j->x->width; x++) {
-            a.xs = windows_over(x, j->window.width, j->y->width, &j->window);
-            if (j->winners)
+        const int64_t y = line % j->x.height;
+        area a = {line / j->x.height,
+                  .ys = windows_over(y, (lk_range){0, 0}, j->window.height, j->y.height, &j->window)};
+        for (int64_t x = 0; x < j->x.width; x++) {
+            a.xs = windows_over(x, a.xs, j->window.width, j->y.width, &j->window);
+            if (j->winners.data)
                 collect_winnings(j, a, y, x);
             else
-                average_area(pixel_at(j->x, a.sample, y, x), j->x->add, j->y, a, &j->window);
+                average_area(pixel_at(&j->x, a.sample, y, x), j->x.add, &j->y, a, &j->window);
         }
     }
 }
 
+static void pool_forward(lk_stream *stream, const pool_job *j) {
+    lk_cpu_split(stream, pool_lines, j, j->y.samples * j->y.height,
+                 j->window.height * j->x.width * j->x.cols);
+}
+
+static void pool_backward(lk_stream *stream, const pool_job *j) {
+    lk_cpu_split(stream, unpool_lines, j, j->x.samples * j->x.height, j->x.width * j->x.cols);
+}
+
 static void maxpool_forward(lk_stream *stream, lk_out y, lk_out winners, lk_in x, lk_window window) {
-    const pool_job job = {x, y, winners, window};
-    lk_cpu_split(stream, pool_lines, &job, y->samples * y->height, window.height * x->width * x->cols);
+    pool_forward(stream, &(pool_job){*x, *y, *winners, window});
 }
 
 static void maxpool_backward(lk_stream *stream, lk_grad_out dx, lk_in dy, lk_in winners, lk_window window) {
-    const pool_job job = {dx, dy, winners, window};
-    if (dx) lk_cpu_split(stream, unpool_lines, &job, dx->samples * dx->height, dx->width * dx->cols);
+    if (dx) pool_backward(stream, &(pool_job){*dx, *dy, *winners, window});
 }
 
 static void avgpool_forward(lk_stream *stream, lk_out y, lk_in x, lk_window window) {
-    maxpool_forward(stream, y, NULL, x, window);
+    pool_forward(stream, &(pool_job){*x, *y, .window = window});
 }
 
 static void avgpool_backward(lk_stream *stream, lk_grad_out dx, lk_in dy, lk_window window) {
-    maxpool_backward(stream, dx, dy, NULL, window);
+    if (dx) pool_backward(stream, &(pool_job){*dx, *dy, .window = window});
 }
 
 #endif

@@ -4,8 +4,6 @@
 #ifndef LK_KERNELS_CPU_TUNED_PRODUCT_H
 #define LK_KERNELS_CPU_TUNED_PRODUCT_H
 
-#include <string.h>
-
 #include "kernels/cpu/tuned/activation.h"
 #include "kernels/cpu/tuned/tile.h"
 
@@ -35,17 +33,25 @@ enum {
     BLOCK_DEPTH = 576,
     PACKED_FLOATS = 72 * 1024,
     SUMS_FLOATS = 128 * 1024,
-    STAGED_ROWS = 16,
+    BAND_ROWS = 48,          // whole tiles and whole vectors
+    GATHERED_FLOATS = 4096,  // at a time, so that they stay in level 1
 };
 
 typedef struct product_scratch {
     float packed_b[PACKED_FLOATS];  // panels of (depth,TILE_COLS)
     float sums[SUMS_FLOATS];
-    float staged[STAGED_ROWS * (BLOCK_DEPTH + LANES)];  // a strip of a, or rows of b on their way to a panel
+    float staged[BAND_ROWS * (BLOCK_DEPTH + LANES)];  // a band of a, or rows of b on their way to a panel
 } product_scratch;
+_Static_assert(GATHERED_FLOATS >= TILE_ROWS * (BLOCK_DEPTH + LANES), "a strip must fit");
 _Static_assert(sizeof(product_scratch) <= LK_SCRATCH_FLOATS * sizeof(float), "the blocks must fit");
 
 // ---- Fetching the operands
+
+static inline int64_t staged_step(int64_t cols) { return lk_round_up(cols, LANES) + LANES; }
+
+static inline int64_t gathered_rows(int64_t cols) {
+    return lk_min(BAND_ROWS, GATHERED_FLOATS / staged_step(cols) / TILE_ROWS * TILE_ROWS);
+}
 
 static void pack_rows(float *panels, int64_t panel_step, matrix from, int64_t rows, int64_t cols) {
     for (int64_t row = 0; row < rows; row++) {
@@ -59,9 +65,9 @@ static void pack_rows(float *panels, int64_t panel_step, matrix from, int64_t ro
 static void pack_b(product_scratch *scratch, const operand *b, lk_range ks, lk_range cols) {
     const int64_t depth = lk_length(ks), width = lk_length(cols), panel_step = depth * TILE_COLS;
     if (b->gather) {
-        const int64_t step = lk_round_up(width, LANES) + LANES;
-        for (int64_t k = ks.begin; k < ks.end; k += STAGED_ROWS) {
-            const lk_range rows = piece_of(ks, k, STAGED_ROWS);
+        const int64_t step = staged_step(width), band = gathered_rows(width);
+        for (int64_t k = ks.begin; k < ks.end; k += band) {
+            const lk_range rows = piece_of(ks, k, band);
             b->gather(b->source, scratch->staged, step, rows, cols);
             pack_rows(scratch->packed_b + (k - ks.begin) * TILE_COLS, panel_step,
                       row_major(scratch->staged, step), lk_length(rows), width);
@@ -78,19 +84,19 @@ static void pack_b(product_scratch *scratch, const operand *b, lk_range ks, lk_r
                        block.data + col * block.col_step, block.col_step, lk_min(LANES, width - col), depth);
 }
 
-// Rows that lie in memory are read in place. Columns are copied, because each k has a cache line of its own.
+// A band of a, by rows. They are read in place if they lie so in memory.
 static matrix fetch_a(float *staged, const operand *a, lk_range rows, lk_range ks) {
+    const int64_t depth = lk_length(ks), step = staged_step(depth);
     if (a->gather) {
-        const int64_t step = lk_round_up(lk_length(ks), LANES) + LANES;
         a->gather(a->source, staged, step, rows, ks);
         return row_major(staged, step);
     }
-    const matrix strip = matrix_from(a->stored, rows.begin, ks.begin);
-    if (strip.col_step == 1) return strip;
-    const int64_t step = TILE_ROWS + 2;
-    for (int64_t k = 0; k < lk_length(ks); k++)
-        v_store(staged + k * step, v_load_first(strip.data + k * strip.col_step, lk_length(rows)));
-    return transposed(row_major(staged, step));
+    const matrix band = matrix_from(a->stored, rows.begin, ks.begin);
+    if (band.col_step == 1) return band;
+    for (int64_t k = 0; k < depth; k += LANES)
+        transpose_rows(staged + k, step, band.data + k * band.col_step, band.col_step,
+                       lk_min(LANES, depth - k), lk_length(rows));
+    return row_major(staged, step);
 }
 
 // ---- Writing the output
@@ -99,20 +105,30 @@ static inline int64_t out_index(const product *p, int64_t row, int64_t col) {
     return (p->out_row ? p->out_row(p->a.source, row) : row) * p->cols + col;
 }
 
-static void finish_row(const product *p, const float *sums, int64_t row, lk_range cols) {
-    const int64_t first = out_index(p, row, cols.begin), count = lk_length(cols);
+static void finish_row(const product *p, const float *sums, int64_t first, lk_range cols) {
     float *out = floats_at(p->out, first), *before_act = floats_at(p->before_act, first);
     const float *bias = floats_at(p->bias, cols.begin), *residual = floats_at(p->residual, first);
     const lk_activation act = p->act;
     const bool add = p->out->add;
-    for (int64_t i = 0; i < count; i += LANES) {
-        const int64_t left = count - i;
+    for (int64_t i = 0, left = lk_length(cols); left > 0; i += LANES, left -= LANES) {
         vec value = v_load(sums + i);
         if (bias) value = v_add(value, v_read(bias + i, left));
         if (before_act) v_write(before_act + i, value, left);
         value = v_activate(value, act);
         if (residual) value = v_add(value, v_read(residual + i, left));
         v_write_grad(out + i, value, left, add);
+    }
+}
+
+static void finish_strip(const product *p, const small_product *strip, int64_t first_row, lk_range cols) {
+    const bool plain = !p->bias && !p->before_act && !p->residual && p->act == LK_IDENTITY;
+    for (int64_t r = 0; r < strip->rows; r++) {
+        const float *sums = strip->sums + r * strip->sums_step;
+        const int64_t first = out_index(p, first_row + r, cols.begin);
+        if (plain)
+            write_grads(floats_at(p->out, first), sums, lk_length(cols), p->out->add);
+        else
+            finish_row(p, sums, first, cols);
     }
 }
 
@@ -136,13 +152,17 @@ static void multiply_block(const product *p, product_scratch *scratch, lk_range 
                            .depth = lk_length(ks),
                            .resume = !first};
     pack_b(scratch, &p->b, ks, cols);
-    for (int64_t row = rows.begin; row < rows.end; row += strip.rows) {
-        strip.rows = strip_height(rows.end - row);
-        strip.a = fetch_a(scratch->staged, &p->a, (lk_range){row, row + strip.rows}, ks);
-        multiply(&strip);
-        for (int64_t r = 0; last && r < strip.rows; r++)
-            finish_row(p, strip.sums + r * strip.sums_step, row + r, cols);
-        if (!first || !last) strip.sums += strip.rows * strip.sums_step;
+    const int64_t band_rows = p->a.gather ? gathered_rows(strip.depth) : BAND_ROWS;
+    for (int64_t row = rows.begin; row < rows.end;) {
+        const lk_range band = piece_of(rows, row, band_rows);
+        const matrix a = fetch_a(scratch->staged, &p->a, band, ks);
+        for (; row < band.end; row += strip.rows) {
+            strip.rows = strip_height(band.end - row);
+            strip.a = matrix_from(a, row - band.begin, 0);
+            multiply(&strip);
+            if (last) finish_strip(p, &strip, row, cols);
+            if (!first || !last) strip.sums += strip.rows * strip.sums_step;
+        }
     }
 }
 

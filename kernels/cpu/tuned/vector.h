@@ -84,7 +84,9 @@ static inline lk_range floats_of_vectors(lk_range vectors, int64_t count) {
 
 // For scratch memory: both write whole vectors, so up to 15 zeros follow the `count` floats.
 INLINED void copy_padded(float *to, const float *from, int64_t count) {
-    for (int64_t i = 0; i < count; i += LANES) v_store(to + i, v_read(from + i, count - i));
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES) v_store(to + i, v_load(from + i));
+    if (i < count) v_store(to + i, v_load_first(from + i, count - i));
 }
 
 INLINED void zero_padded(float *to, int64_t count) {
@@ -92,8 +94,9 @@ INLINED void zero_padded(float *to, int64_t count) {
 }
 
 INLINED void write_grads(float *to, const float *from, int64_t count, bool add) {
-    for (int64_t i = 0; i < count; i += LANES)
-        v_write_grad(to + i, v_read(from + i, count - i), count - i, add);
+    int64_t i = 0;
+    for (; i + LANES <= count; i += LANES) v_write_grad(to + i, v_load(from + i), LANES, add);
+    if (i < count) v_write_grad(to + i, v_load_first(from + i, count - i), count - i, add);
 }
 
 #endif
