@@ -4,6 +4,7 @@
 #include <immintrin.h>
 
 #define TILE_VECTORS 1  // a 6×16 tile takes 12 of the 16 registers
+#define INLINED static inline __attribute__((always_inline))
 
 typedef struct vec {
     __m256 low, high;

@@ -4,6 +4,7 @@
 #include <immintrin.h>
 
 #define TILE_VECTORS 4  // a 6×64 tile takes 24 of the 32 registers
+#define INLINED static inline __attribute__((always_inline))
 
 typedef __m512 vec;
 typedef __mmask16 vmask;

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #define TILE_VECTORS 1
+#define INLINED static inline  // forcing it would only slow the build
 
 typedef union vec {
     float lane[LANES];

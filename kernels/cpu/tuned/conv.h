@@ -89,7 +89,7 @@ static void conv_forward(lk_stream *stream, lk_out y, lk_in x, lk_in weight, lk_
 // with those taps in reverse order, and has stride 1. So no zero between dy's pixels is ever multiplied.
 
 typedef struct phase {
-    patches dy;  // comes first, so that a pointer to it also points to the phase
+    patches dy;
     lk_in dx, weight;
     lk_window window;
     int64_t top, left;  // the phase's first pixel in dx
@@ -122,8 +122,8 @@ static void gather_phase_weights(const void *source, float *to, int64_t to_step,
     }
 }
 
-static int64_t phase_pixel(const void *source, int64_t row) {
-    const phase *p = source;
+static int64_t phase_pixel(const void *layout, int64_t row) {
+    const phase *p = layout;
     const int64_t line = row / p->dy.across.count, sample = line / p->dy.down.count;
     const int64_t y = p->top + line % p->dy.down.count * p->window.stride;
     const int64_t x = p->left + row % p->dy.across.count * p->window.stride;
@@ -140,7 +140,7 @@ static void conv_input_grad(lk_stream *stream, lk_grad_out dx, lk_in dy, lk_in w
             const int64_t patch = down.taps * across.taps * dy->cols;
             const operand weights = {.gather = gather_phase_weights, .source = &p};
             run_product(stream, &(product){pixels, dx->cols, patch, patch_operand(&p.dy), weights, .out = dx,
-                                           .out_row = window.stride > 1 ? phase_pixel : NULL});
+                                           .out_row = window.stride > 1 ? phase_pixel : NULL, .layout = &p});
         }
     }
 }

@@ -22,7 +22,8 @@ typedef struct product {
     int64_t rows, cols, depth;
     operand a, b;
     lk_grad_out out;
-    int64_t (*out_row)(const void *a_source, int64_t row);  // where rows go in `out`, if not in order
+    int64_t (*out_row)(const void *layout, int64_t row);  // where rows go in `out`, if not in order
+    const void *layout;
     lk_out before_act;
     lk_in bias, residual;
     lk_activation act;
@@ -102,7 +103,7 @@ static matrix fetch_a(float *staged, const operand *a, lk_range rows, lk_range k
 // ---- Writing the output
 
 static inline int64_t out_index(const product *p, int64_t row, int64_t col) {
-    return (p->out_row ? p->out_row(p->a.source, row) : row) * p->cols + col;
+    return (p->out_row ? p->out_row(p->layout, row) : row) * p->cols + col;
 }
 
 static void finish_row(const product *p, const float *sums, int64_t first, lk_range cols) {

@@ -2,8 +2,6 @@
 #ifndef LK_KERNELS_CPU_TUNED_UPDATE_H
 #define LK_KERNELS_CPU_TUNED_UPDATE_H
 
-#include <string.h>
-
 #include "kernels/cpu/tuned/vector.h"
 
 typedef struct tree_job {

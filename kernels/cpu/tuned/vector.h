@@ -12,6 +12,7 @@
 //   v_load_first, v_store_first               only `count` lanes; the others load as 0
 //   v_load_columns(columns, from, row_step)   the four columns of a 16×4 matrix
 //   TILE_VECTORS                              how many vectors wide the product's register tile is
+//   INLINED                                   marks functions that are fast only inside their caller
 //
 // This file adds what can be built from those.
 #ifndef LK_KERNELS_CPU_TUNED_VECTOR_H
@@ -21,9 +22,6 @@
 
 #include "kernels/cpu/stream.h"
 #include "kernels/reference/rules.h"
-
-// For functions that are fast only inside their caller: they take constants, or a `vec` of two registers.
-#define INLINED static inline __attribute__((always_inline))
 
 // These take the number of floats that are `left` in a row, and touch no more than that.
 INLINED vec v_read(const float *from, int64_t left) {
