@@ -22,7 +22,8 @@ set(dependencies OpenMP::OpenMP_C ZLIB::ZLIB PkgConfig::jansson PkgConfig::inih 
 
 # The same bits everywhere: the compiler may neither fuse nor reorder arithmetic.
 add_compile_options(-ffp-contract=off -fno-fast-math -fno-math-errno)
-add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla)
+add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes -Wvla
+                    -Wno-missing-field-initializers)  # a field left out means the usual choice
 add_compile_definitions(_GNU_SOURCE LK_RELEASE="${PROJECT_VERSION}")
 include_directories(${PROJECT_SOURCE_DIR} include)
 if(LOCKSTEP_WERROR)

@@ -246,11 +246,12 @@ typedef struct lk_progress {
     double lr, loss, grad_norm;           // of that step
     int64_t val_step, val_count;          // of this launch's latest validation, or 0
     double val_loss, val_accuracy;
+    int stop_code;  // of a request that ended the run, or 0
 } lk_progress;
 const lk_progress *lk_run_progress(const lk_run *run);
 
 // All ranks finish a step, save, and are done. Any rank may ask, also from a signal handler.
-void lk_run_request_stop(lk_run *run);
+void lk_run_request_stop(lk_run *run, int code);  // a positive code of your choice
 
 void lk_run_close(lk_run *run);
 

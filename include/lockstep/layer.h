@@ -67,7 +67,7 @@ typedef struct lk_view {
 const lk_view *lk_value(lk_lane *lane, const lk_tensor *tensor);
 const lk_view *lk_upstream(lk_lane *lane, const lk_tensor *output);  // backward may overwrite it
 // Where the gradient of an input or a parameter goes, or NULL if nothing needs it. Ask once per use of the
-// tensor, and write all of it.
+// tensor, and write all of it. If two inputs may be one tensor, write them in the order in which you asked.
 const lk_view *lk_grad(lk_lane *lane, const lk_tensor *tensor);
 bool lk_training(const lk_lane *lane);
 

@@ -1,0 +1,58 @@
+// A net at work on one rank: its weights on the device, and the lanes that compute micro-batches with them.
+#ifndef LK_CORE_ENGINE_H
+#define LK_CORE_ENGINE_H
+
+#include "core/lane.h"
+#include "core/reduce.h"
+#include "data/sampler.h"
+
+typedef struct lk_engine {
+    const lk_net *net;
+    lk_worker worker;
+    int threads;
+    int64_t micro_batch;
+    float *weights;
+    lk_step_scalars *step;
+    lk_lane *lanes;
+} lk_engine;
+
+// The caller has set net, threads, micro_batch, and the worker's device, comm and lanes.
+lk_status lk_engine_open(lk_engine *e, lk_error *err);
+void lk_engine_close(lk_engine *e);
+
+// How many lanes make the best use of a rank's threads. The answer never changes a bit of the result.
+int lk_lanes_for(const lk_net *net, int64_t micro_batch, int64_t micro_batches_per_rank, int threads);
+
+// The samples of a training step, or all those of a validation.
+typedef struct lk_batch {
+    const lk_source *source;
+    lk_range positions;
+    const lk_sampler
+        *sampler;  // NULL validates: the positions are the samples, and there is no backward pass
+    float smoothing;
+    int64_t *loaded;  // if set, gets per position the index of the sample that this rank read, or -1
+} lk_batch;
+
+int64_t lk_micro_batches(const lk_engine *e, const lk_batch *batch);
+
+// Reads micro-batch number `leaf` into a lane and begins it.
+lk_status lk_engine_load(const lk_engine *e, lk_lane *lane, const lk_batch *batch, int64_t leaf, float *sums,
+                         bool add, lk_error *err);
+
+// Leaves the batch's sums in the reducer's total.
+lk_status lk_engine_sum(const lk_engine *e, lk_reducer *reducer, const lk_batch *batch, lk_error *err);
+
+// Copies from the device and waits for it.
+lk_status lk_engine_fetch(const lk_engine *e, void *to_host, const void *from_device, int64_t bytes,
+                          lk_error *err);
+
+typedef struct lk_score {
+    double loss, accuracy;
+    int64_t count;
+} lk_score;
+
+lk_reduce_shape lk_scoring_shape(const lk_engine *e, const lk_source *source);
+lk_status lk_engine_score(const lk_engine *e, lk_reducer *reducer, const lk_source *source, lk_score *score,
+                          lk_error *err);
+
+#endif

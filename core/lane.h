@@ -1,0 +1,57 @@
+// A lane computes one micro-batch at a time, in its own arena and on its own stream.
+#ifndef LK_CORE_LANE_H
+#define LK_CORE_LANE_H
+
+#include "core/net.h"
+#include "kernels/device.h"
+
+typedef struct lk_micro_batch {
+    int64_t samples;
+    int64_t step_samples;  // of all the step's micro-batches together
+    bool training;
+    float smoothing;
+    float *sums;  // a flat array: where its totals, statistics and gradients go
+    bool add;     // to what is there, instead of replacing it
+} lk_micro_batch;
+
+struct lk_lane {
+    const lk_net *net;
+    const lk_device *device;
+    const lk_kernels *kernels;
+    lk_stream *stream;
+    float *weights;
+    const lk_step_scalars *step;
+
+    int64_t capacity;  // in samples
+    char *arena;
+    char *staging;  // the host's copy of the inputs
+    struct lk_views *views;
+    lk_micro_batch batch;
+};
+
+// The caller has set net, device, weights, step and capacity.
+lk_status lk_lane_open(lk_lane *lane, int threads, lk_error *err);
+void lk_lane_close(lk_lane *lane);
+double lk_lane_bytes(const lk_net *net, int64_t capacity);
+
+// Read each of a micro-batch's samples into its row, then begin it, then run the passes.
+lk_status lk_lane_read(lk_lane *lane, int64_t row, const lk_source *source, const lk_sample *sample,
+                       lk_error *err);
+void lk_lane_begin(lk_lane *lane, const lk_micro_batch *batch);
+void lk_lane_forward(lk_lane *lane, lk_range layers);
+lk_status lk_lane_backward(lk_lane *lane, lk_error *err);
+
+// ---- For the built-in layers.
+
+// Where this micro-batch's part of the totals or of a statistic goes.
+const lk_view *lk_sum(lk_lane *lane, const lk_tensor *tensor);
+
+// One over the number of targets in the whole step, so that the micro-batches' gradients just add up.
+static inline float lk_target_share(const lk_lane *lane) {
+    return (float)(1 / ((double)lane->batch.step_samples * (double)lane->net->targets));
+}
+
+// Hands an upstream gradient on unchanged, as a sum does to each of its terms.
+void lk_pass_gradient(lk_lane *lane, const lk_tensor *term, const lk_tensor *sum);
+
+#endif

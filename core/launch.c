@@ -1,0 +1,123 @@
+// Launching a run: claim its folder, start the ranks, and give each its working state.
+#include <inttypes.h>
+#include <omp.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/exact.h"
+#include "core/run.h"
+#include "core/store/folder.h"
+
+typedef struct launch {
+    lk_run *run;
+    lk_loop_fn *loop;
+    void *user;
+    int lock;
+} launch;
+
+static bool has_work(const lk_run *run) { return !run->resumed || !lk_run_done(run) || lk_run_amended(run); }
+
+static lk_status note_start(const lk_run *run, lk_error *err) {
+    lk_logbook starts;
+    LK_TRY(lk_logbook_open(&starts, lk_join(run->out.text, LK_STARTS).text, err));
+    const lk_placement *p = &run->placement;
+    const lk_status status =
+        lk_logbook_write(&starts,
+                         json_pack("{sI ss ss ss si si}", "step", lk_json_int(run->first_step), "release",
+                                   lk_version(), "device_kind", p->device.kind, "device", p->device.name,
+                                   "ranks", p->ranks, "threads", p->threads),
+                         err);
+    lk_logbook_close(&starts);
+    return status;
+}
+
+// Undoes what a crash may have left: a best that lags behind last, and log lines past the checkpoint.
+static lk_status prepare_folder(const lk_run *run, lk_error *err) {
+    const char *out = run->out.text;
+    if (run->resumed && run->watch.best_step == run->first_step && run->first_step > 0)
+        LK_TRY(lk_folder_repair_best(out, run->first_step, err));
+    LK_TRY(lk_folder_cut_logs(out, run->first_step, err));
+    if (!has_work(run)) return LK_OK;
+    if (!lk_run_amended(run)) LK_TRY(lk_folder_write_recipe(out, run->recipe, err));
+    return note_start(run, err);
+}
+
+static lk_status open_rank(lk_run *run, lk_comm *comm, lk_error *err) {
+    const lk_footprint footprint = lk_run_footprint(run);
+    lk_engine *engine = &run->engine;
+    *engine = (lk_engine){
+        .net = run->net,
+        .worker = {.device = &run->placement.device, .comm = comm, .lanes = lk_lanes_that_fit(&footprint)},
+        .threads = run->placement.threads,
+        .micro_batch = run->plan.micro_batch};
+    LK_TRY(lk_engine_open(engine, err));
+    const lk_reduce_shape gradients = lk_gradient_shape(&footprint),
+                          scores = lk_scoring_shape(engine, &run->data.val.source);
+    LK_TRY(lk_reducer_open(&run->gradients, &engine->worker, &gradients, err));
+    LK_TRY(lk_reducer_open(&run->scores, &engine->worker, &scores, err));
+    LK_TRY(lk_optimizer_open(&run->optimizer, &run->plan.optimizer, run->net, &run->gradients, err));
+    LK_TRY(lk_run_load(run, err));
+
+    if (comm->rank == 0) LK_TRY(lk_logbook_open(&run->metrics, lk_join(run->out.text, LK_METRICS).text, err));
+    if (!run->saving.trace_samples) return LK_OK;
+    if (!(run->loaded = lk_alloc(lk_step_size(&run->plan, 0), sizeof *run->loaded, err))) return err->status;
+    return lk_logbook_open(&run->trace,
+                           lk_join(run->out.text, lk_path_of("samples.%d.jsonl", comm->rank).text).text, err);
+}
+
+static void close_rank(lk_run *run) {
+    lk_logbook_close(&run->trace);
+    lk_logbook_close(&run->metrics);
+    free(run->loaded);
+    lk_optimizer_close(&run->optimizer);
+    lk_reducer_close(&run->scores);
+    lk_reducer_close(&run->gradients);
+    lk_engine_close(&run->engine);
+    run->engine = (lk_engine){0};
+}
+
+// An amendment is saved before training goes on, and before recipe.ini shows it. So is a run that stops at 0.
+static lk_status save_start(lk_run *run, lk_error *err) {
+    if (lk_run_amended(run) || (!run->resumed && lk_run_done(run))) LK_TRY(lk_run_save(run, err));
+    if (lk_run_amended(run) && run->progress.rank == 0)
+        LK_TRY(lk_folder_write_recipe(run->out.text, run->recipe, err));
+    run->saved_at = lk_seconds();
+    return LK_OK;
+}
+
+static lk_status run_rank(lk_comm *comm, void *context, lk_error *err) {
+    const launch *job = context;
+    lk_run *run = job->run;
+    run->progress.rank = comm->rank;
+    if (comm->rank > 0) close(job->lock);  // the folder is free again the moment that rank 0 is gone
+
+    const lk_float_mode callers = lk_float_mode_enter();
+    lk_status status = has_work(run) ? open_rank(run, comm, err) : LK_OK;
+    if (status == LK_OK) status = save_start(run, err);
+    if (status == LK_OK) status = job->loop(run, job->user, err);
+    close_rank(run);
+    lk_float_mode_leave(callers);
+    return status;
+}
+
+lk_status lk_run_launch(lk_run *run, lk_loop_fn *loop, void *user, lk_error *err) {
+    if (run->launched)
+        return lk_fail(err, LK_ERR_USAGE,
+                       "lk_run_launch: the run was launched before; open it again with resume");
+    run->launched = true;
+    const lk_footprint footprint = lk_run_footprint(run);
+    if (has_work(run)) LK_TRY(lk_check_memory(&footprint, err));
+
+    launch job = {run, loop, user, -1};
+    lk_status status = lk_folder_claim(run->out.text, run->resumed ? &run->origin.file.mapping : NULL,
+                                       lk_recipe_bool(run->recipe, "resume"), &job.lock, err);
+    if (status == LK_OK) status = prepare_folder(run, err);
+    if (run->placement.ranks > 1) omp_pause_resource_all(omp_pause_hard);  // ends an earlier run's threads
+    if (status == LK_OK)
+        status = lk_local_launch(run->placement.ranks, run->placement.timeout, run_rank, &job, err);
+    if (job.lock >= 0) close(job.lock);
+    return status;
+}

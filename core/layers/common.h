@@ -1,0 +1,26 @@
+// What several built-in layers share.
+#ifndef LK_CORE_LAYERS_COMMON_H
+#define LK_CORE_LAYERS_COMMON_H
+
+#include "core/lane.h"
+
+// Describes the layer whose state is `state`, in a file that defines shape, forward and backward.
+#define LK_LAYER_TYPE(state)                                                                                 \
+    { sizeof(lk_layer_type), #state, sizeof(state), shape, forward, backward }
+
+typedef struct lk_affine {
+    lk_tensor *weight, *bias;
+} lk_affine;
+
+// A weight of (out, ...) and maybe a bias, drawn as PyTorch does unless `std` is set. A weight of
+// (out,H,W,C) is stored as (out,C,H,W). `tie` names an earlier weight to use, or is NULL.
+lk_affine lk_affine_params(lk_layer *layer, lk_shape shape, const char *tie, bool bias, double std);
+
+// The output's shape when `window` slides over the (H,W,C) image x.
+lk_shape lk_slide(lk_layer *layer, const lk_tensor *x, lk_window window, int64_t channels);
+
+// The shape rule's part of dropout, and the lane's. lk_noise_in gives NULL when nothing is dropped.
+lk_noise lk_noise_for(lk_layer *layer, double rate);
+const lk_noise *lk_noise_in(lk_lane *lane, lk_noise *noise);
+
+#endif

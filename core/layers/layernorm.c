@@ -1,0 +1,39 @@
+// y = gain·(x - mean)/sqrt(var + eps) + bias, over each row.
+#include "core/layers/common.h"
+
+typedef struct {
+    lk_tensor *x, *y, *gain, *bias, *stats;
+    float eps;
+} layernorm;
+
+static void shape(lk_layer *layer, void *state, const void *options) {
+    const lk_layernorm_opts *opts = options;
+    layernorm *s = state;
+    s->x = lk_keep(layer, lk_input(layer, 0));  // backward reads x again
+    s->eps = opts->eps != 0 ? (float)opts->eps : 1e-5F;
+    s->gain = lk_param(layer, "weight", LK_SHAPE(lk_cols(s->x)), LK_INIT_CONSTANT, 1);
+    if (!opts->no_bias) s->bias = lk_param(layer, "bias", LK_SHAPE(lk_cols(s->x)), LK_INIT_CONSTANT, 0);
+    s->stats = lk_saved(layer, LK_SHAPE(lk_rows(s->x), 2), LK_F32);  // mean and 1/std of each row
+    s->y = lk_output(layer, lk_shape_of(s->x));
+}
+
+static void forward(lk_lane *lane, const void *state) {
+    const layernorm *s = state;
+    lane->kernels->layernorm_forward(lane->stream, lk_value(lane, s->y), lk_value(lane, s->stats),
+                                     lk_value(lane, s->x), lk_value(lane, s->gain), lk_value(lane, s->bias),
+                                     s->eps);
+}
+
+static void backward(lk_lane *lane, const void *state) {
+    const layernorm *s = state;
+    lane->kernels->layernorm_backward(lane->stream, lk_grad(lane, s->x), lk_grad(lane, s->gain),
+                                      lk_grad(lane, s->bias), lk_upstream(lane, s->y), lk_value(lane, s->x),
+                                      lk_value(lane, s->gain), lk_value(lane, s->stats));
+}
+
+lk_tensor *lk_layernorm_with(lk_net *net, lk_tensor *x, const lk_layernorm_opts *opts) {
+    static const lk_layer_type type = LK_LAYER_TYPE(layernorm);
+    lk_layernorm_opts all = {0};
+    LK_COPY_SIZED(&all, opts);
+    return lk_apply(net, &type, all.name, &x, 1, &all);
+}

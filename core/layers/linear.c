@@ -1,0 +1,49 @@
+// y = act(x·weightᵀ + bias) + residual.
+#include "core/layers/common.h"
+
+typedef struct {
+    lk_tensor *x, *residual, *y, *before_act;
+    lk_affine params;
+    lk_activation act;
+} linear;
+
+static void shape(lk_layer *layer, void *state, const void *options) {
+    const lk_linear_opts *opts = options;
+    linear *s = state;
+    s->x = lk_keep(layer, lk_input(layer, 0));
+    const int64_t *in = s->x->shape.dims, out = opts->out;
+    const bool image = lk_dim_count(s->x) == 3;
+    const lk_shape weight = image ? LK_SHAPE(out, in[0], in[1], in[2]) : LK_SHAPE(out, lk_cols(s->x));
+    s->params = lk_affine_params(layer, weight, opts->tie, !opts->no_bias, opts->init_std);
+    if (image && !opts->tie) s->params.weight->file_shape = LK_SHAPE(out, lk_size(s->x));
+
+    s->y = lk_output(layer, lk_dim_count(s->x) == 2 ? LK_SHAPE(in[0], out) : LK_SHAPE(out));
+    s->residual = lk_input_like(layer, 1, s->y->shape);
+    s->act = opts->act;
+    if (s->act != LK_IDENTITY) s->before_act = lk_saved(layer, s->y->shape, s->y->dtype);
+}
+
+static void forward(lk_lane *lane, const void *state) {
+    const linear *s = state;
+    lane->kernels->linear_forward(lane->stream, lk_value(lane, s->y), lk_value(lane, s->before_act),
+                                  lk_value(lane, s->x), lk_value(lane, s->params.weight),
+                                  lk_value(lane, s->params.bias), lk_value(lane, s->residual), s->act);
+}
+
+static void backward(lk_lane *lane, const void *state) {
+    const linear *s = state;
+    const lk_view *dy = lk_upstream(lane, s->y);
+    lk_pass_gradient(lane, s->residual, s->y);
+    if (s->act != LK_IDENTITY)
+        lane->kernels->activation_backward(lane->stream, dy, dy, lk_value(lane, s->before_act), s->act);
+    lane->kernels->linear_backward(lane->stream, lk_grad(lane, s->x), lk_grad(lane, s->params.weight),
+                                   lk_grad(lane, s->params.bias), dy, lk_value(lane, s->x),
+                                   lk_value(lane, s->params.weight));
+}
+
+lk_tensor *lk_linear_with(lk_net *net, lk_tensor *x, const lk_linear_opts *opts) {
+    static const lk_layer_type type = LK_LAYER_TYPE(linear);
+    lk_linear_opts all = {0};
+    LK_COPY_SIZED(&all, opts);
+    return lk_apply(net, &type, all.name, (lk_tensor *[]){x, all.add}, all.add ? 2 : 1, &all);
+}

@@ -1,0 +1,63 @@
+// Max and average pooling of (H,W,C) images.
+#include "core/layers/common.h"
+
+typedef struct {
+    lk_tensor *x, *y, *winners;
+    lk_window window;
+} pool;
+
+static void shape(lk_layer *layer, void *state, const void *options) {
+    const lk_pool_opts *opts = options;
+    pool *s = state;
+    s->x = lk_input(layer, 0);
+    const int64_t height = opts->kernel ? opts->kernel : s->x->shape.dims[0];
+    const int64_t width = opts->kernel ? opts->kernel : s->x->shape.dims[1];
+    s->window = (lk_window){height, width, opts->stride ? opts->stride : height, opts->padding};
+    s->y = lk_output(layer, lk_slide(layer, s->x, s->window, lk_cols(s->x)));
+}
+
+static void max_shape(lk_layer *layer, void *state, const void *options) {
+    pool *s = state;
+    shape(layer, state, options);
+    s->winners = lk_saved(layer, s->y->shape, LK_I32);
+}
+
+static void max_forward(lk_lane *lane, const void *state) {
+    const pool *s = state;
+    lane->kernels->maxpool_forward(lane->stream, lk_value(lane, s->y), lk_value(lane, s->winners),
+                                   lk_value(lane, s->x), s->window);
+}
+
+static void max_backward(lk_lane *lane, const void *state) {
+    const pool *s = state;
+    lane->kernels->maxpool_backward(lane->stream, lk_grad(lane, s->x), lk_upstream(lane, s->y),
+                                    lk_value(lane, s->winners), s->window);
+}
+
+static void average_forward(lk_lane *lane, const void *state) {
+    const pool *s = state;
+    lane->kernels->avgpool_forward(lane->stream, lk_value(lane, s->y), lk_value(lane, s->x), s->window);
+}
+
+static void average_backward(lk_lane *lane, const void *state) {
+    const pool *s = state;
+    lane->kernels->avgpool_backward(lane->stream, lk_grad(lane, s->x), lk_upstream(lane, s->y), s->window);
+}
+
+static lk_tensor *apply(lk_net *net, const lk_layer_type *type, lk_tensor *x, const lk_pool_opts *opts) {
+    lk_pool_opts all = {0};
+    LK_COPY_SIZED(&all, opts);
+    return lk_apply(net, type, all.name, &x, 1, &all);
+}
+
+lk_tensor *lk_maxpool_with(lk_net *net, lk_tensor *x, const lk_pool_opts *opts) {
+    static const lk_layer_type type = {sizeof type, "maxpool",   sizeof(pool),
+                                       max_shape,   max_forward, max_backward};
+    return apply(net, &type, x, opts);
+}
+
+lk_tensor *lk_avgpool_with(lk_net *net, lk_tensor *x, const lk_pool_opts *opts) {
+    static const lk_layer_type type = {sizeof type, "avgpool",       sizeof(pool),
+                                       shape,       average_forward, average_backward};
+    return apply(net, &type, x, opts);
+}

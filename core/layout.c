@@ -1,0 +1,154 @@
+// Gives every tensor of a net its place, once. `offset` is:
+// - for a weight, a count of floats into the flat arrays of weights and of sums;
+// - for a moment, a count of bytes into a lane's arena;
+// - for the rest, bytes per sample, after the arena's fixed part. One layout thus serves any micro-batch.
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/error.h"
+#include "core/net.h"
+#include "kernels/kernels.h"
+
+enum { ALIGNMENT = 256 };
+
+static int64_t padded_bytes(const lk_tensor *t) { return lk_round_up(lk_bytes(t), ALIGNMENT); }
+
+static void check_graph(lk_net *net) {
+    if (!net->targets)
+        lk_net_fail(net, "it has no loss; end it with lk_cross_entropy or lk_mean_squared_error");
+    for (int i = 0; i < net->layer_count - 1; i++) {
+        const lk_tensor *y = net->layers[i].output;
+        if (!y || !y->uses)
+            lk_layer_fail(&net->layers[i], "nothing uses its output; pass that on or remove the layer");
+        else if (y->single_use && y->uses > 1)
+            lk_layer_fail(&net->layers[i], "attention must be the only user of its output; compute it twice");
+    }
+}
+
+// "h.1" covers "h.1.mlp.c_fc.weight" but not "h.10.mlp.c_fc.weight".
+static lk_status freeze_names(lk_net *net, const char *names, lk_error *err) {
+    while (*names) {
+        const size_t length = strcspn(names, ",");
+        bool found = false;
+        for (lk_tensor *t = net->tensors; t < net->tensors + net->tensor_count; t++) {
+            if (!lk_is_weight(t) || strncmp(t->name, names, length) != 0) continue;
+            if (t->name[length] == '.' || t->name[length] == '\0') found = t->frozen = true;
+        }
+        if (!found)
+            return lk_fail(err, LK_ERR_USAGE,
+                           "freeze: no weight's name starts with \"%.*s\"; use the names that "
+                           "`lockstep inspect` lists, without \"model.\"",
+                           (int)length, names);
+        names += length + (names[length] == ',');
+    }
+    return LK_OK;
+}
+
+// A gradient is needed wherever a trained parameter lies upstream.
+static void mark_gradients(lk_net *net) {
+    for (lk_tensor *t = net->tensors; t < net->tensors + net->tensor_count; t++) {
+        if (lk_is_trained(t)) t->has_grad = net->layers[t->maker].has_backward = true;
+    }
+    for (lk_layer *layer = net->layers; layer < net->layers + net->layer_count; layer++) {
+        for (int i = 0; i < layer->input_count; i++) layer->has_backward |= layer->inputs[i]->has_grad;
+        layer->has_backward |= layer->tied && layer->tied->has_grad;
+        if (layer->output) layer->output->has_grad = layer->has_backward;
+    }
+}
+
+// In the order of the layers, so the backward pass completes the gradient from its end to its start.
+static lk_range place_weights(lk_net *net, lk_role role, bool frozen) {
+    const int64_t first = net->weight_blocks;
+    for (lk_tensor *t = net->tensors; t < net->tensors + net->tensor_count; t++) {
+        if (t->role != role || t->frozen != frozen) continue;
+        t->offset = net->weight_blocks * LK_BLOCK;
+        net->weight_blocks += lk_ceil_div(lk_size(t), LK_BLOCK);
+        if (role == LK_ROLE_PARAMETER) net->parameter_count += lk_size(t);
+    }
+    return (lk_range){first, net->weight_blocks};
+}
+
+// A claim on the arena. Of L layers, number i runs forward at time i and backward at time 2L - 1 - i.
+typedef struct claim {
+    int64_t *offset, bytes;
+    int first, last;
+} claim;
+
+static int larger_first(const void *left, const void *right) {
+    const claim *a = left, *b = right;
+    if (a->bytes != b->bytes) return a->bytes > b->bytes ? -1 : 1;
+    return a->offset < b->offset ? -1 : 1;
+}
+
+// Each claim takes the lowest gap that is free for its whole life. Placed ones stay sorted by offset.
+static int64_t pack(claim *claims, int count, int64_t start) {
+    qsort(claims, (size_t)count, sizeof *claims, larger_first);
+    int64_t end = start;
+    for (int placed = 0; placed < count; placed++) {
+        const claim next = claims[placed];
+        int64_t offset = start;
+        for (const claim *c = claims; c < claims + placed && *c->offset < offset + next.bytes; c++)
+            if (c->first <= next.last && next.first <= c->last)
+                offset = lk_max(offset, *c->offset + c->bytes);
+        *next.offset = offset;
+        end = lk_max(end, offset + next.bytes);
+
+        int at = placed;
+        for (; at > 0 && *claims[at - 1].offset > offset; at--) claims[at] = claims[at - 1];
+        claims[at] = next;
+    }
+    return end;
+}
+
+static bool has_backward(const lk_net *net, int first_layer, int last_layer) {
+    for (int i = first_layer; i <= last_layer; i++)
+        if (net->layers[i].has_backward) return true;
+    return false;
+}
+
+static lk_status place_arena(lk_net *net, lk_error *err) {
+    claim *claims = lk_alloc(2 * net->tensor_count, sizeof *claims, err);
+    if (!claims) return err->status;
+    const int end_of_time = 2 * net->layer_count - 1;
+    int count = 0;
+    for (lk_tensor *t = net->tensors; t < net->tensors + net->tensor_count; t++) {
+        const int64_t bytes = padded_bytes(t);
+        if (t->role == LK_ROLE_INPUT) {
+            t->offset = net->input_bytes;
+            net->input_bytes += bytes;
+        } else if (t->role == LK_ROLE_MOMENT) {
+            t->offset = net->fixed_bytes;
+            net->fixed_bytes += bytes;
+        } else if (t->role == LK_ROLE_OUTPUT || t->role == LK_ROLE_SAVED) {
+            const bool kept = t->keeper < net->layer_count && has_backward(net, t->keeper, t->last_user);
+            claims[count++] =
+                (claim){&t->offset, bytes, t->maker, kept ? end_of_time - t->keeper : t->last_user};
+            if (t->has_grad)
+                claims[count++] =
+                    (claim){&t->grad_offset, bytes, end_of_time - t->last_user, end_of_time - t->maker};
+        } else if (t->has_grad && t->uses > 1) {  // a tied parameter's gradient is completed here
+            t->grad_offset = net->fixed_bytes;
+            net->fixed_bytes += bytes;
+        }
+    }
+    net->sample_bytes = pack(claims, count, net->input_bytes);
+    free(claims);
+    return LK_OK;
+}
+
+lk_status lk_net_lay_out(lk_net *net, const char *freeze, bool trainable, lk_error *err) {
+    check_graph(net);
+    if (net->error.status) return (*err = net->error).status;
+    LK_TRY(freeze_names(net, freeze, err));
+    if (trainable) mark_gradients(net);
+
+    place_weights(net, LK_ROLE_TOTALS, false);
+    net->statistic_blocks = place_weights(net, LK_ROLE_STATISTIC, false);
+    net->trained_blocks = place_weights(net, LK_ROLE_PARAMETER, false);
+    place_weights(net, LK_ROLE_STATISTIC, true);
+    place_weights(net, LK_ROLE_PARAMETER, true);
+    if (trainable && lk_length(net->trained_blocks) == 0)
+        return lk_fail(err, LK_ERR_USAGE, "%s: no parameter is left to train; leave at least one free",
+                       *freeze ? "freeze" : "model");
+    return place_arena(net, err);
+}

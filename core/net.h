@@ -1,0 +1,111 @@
+// A net: a list of layers and the tensors between them. It is built once, laid out once, then only read.
+#ifndef LK_CORE_NET_H
+#define LK_CORE_NET_H
+
+#include <string.h>
+
+#include "base/arith.h"
+#include "lockstep/layer.h"
+
+enum { LK_MAX_NAME = 160, LK_MAX_LAYERS = 4096, LK_MAX_TENSORS = 32768, LK_MAX_INPUTS = 16 };
+
+typedef enum lk_role {
+    LK_ROLE_INPUT,      // in a lane's arena, per sample
+    LK_ROLE_OUTPUT,     // the same
+    LK_ROLE_SAVED,      // the same
+    LK_ROLE_MOMENT,     // in a lane's arena, one per micro-batch
+    LK_ROLE_TOTALS,     // in the flat arrays: the loss and the count of right answers
+    LK_ROLE_STATISTIC,  // in the flat arrays: follows the data, as batch norm's running mean does
+    LK_ROLE_PARAMETER,  // in the flat arrays: follows its gradient
+} lk_role;
+
+struct lk_tensor {
+    char name[LK_MAX_NAME];
+    lk_role role;
+    lk_dtype dtype;
+    lk_shape shape;
+
+    int maker, last_user;  // layers
+    int keeper;            // the first layer whose backward pass reads it, or LK_MAX_LAYERS
+    int uses;              // each contributes to its gradient
+    bool single_use;       // its user can store its gradient but not add to it
+    bool has_grad;
+    int64_t id_limit;  // of an input of ids
+
+    lk_init init;
+    double init_scale;
+    lk_shape file_shape;  // as PyTorch has it
+    bool channels_last;   // (out,H,W,C) here, but in (out,C,H,W) order in a file
+    bool frozen;
+    int64_t observed;  // of a statistic: the values that one sample contributes to each element
+
+    int64_t offset, grad_offset;  // see core/layout.c
+};
+
+struct lk_layer {
+    char name[LK_MAX_NAME];
+    lk_layer_type type;
+    lk_net *net;
+    void *state;
+    lk_tensor *inputs[LK_MAX_INPUTS], *output;
+    lk_tensor *tied;  // an earlier layer's parameter that this one uses too
+    int input_count;
+    bool has_backward;
+};
+
+struct lk_net {
+    lk_layer *layers;  // the last one is the loss
+    lk_tensor *tensors;
+    int layer_count, tensor_count;
+    lk_tensor *inputs[LK_MAX_INPUTS];
+    int input_count;
+    lk_tensor *positions;  // each sample's place in the stream, which keys dropout
+    lk_tensor *totals;
+    uint64_t seed;
+
+    int64_t targets;  // per sample; 0 until there is a loss
+    bool classifies;  // the loss is cross-entropy
+
+    // The flat arrays, in blocks: totals, statistics, trained parameters, and then, in the weights alone,
+    // what is frozen. Sums and weights use the same offsets.
+    lk_range statistic_blocks, trained_blocks;
+    int64_t weight_blocks, parameter_count;
+    int64_t input_bytes, sample_bytes, fixed_bytes;  // of an arena; inputs are the start of sample_bytes
+
+    char scope[LK_MAX_NAME];
+    size_t scope_ends[LK_MAX_NAME];
+    int scope_depth;
+    lk_error error;
+};
+
+lk_net *lk_net_new(uint64_t seed, lk_error *err);
+void lk_net_free(lk_net *net);
+
+// Ends the building. `freeze` lists names, with commas. A net that is not `trainable` has no gradients.
+lk_status lk_net_lay_out(lk_net *net, const char *freeze, bool trainable, lk_error *err);
+
+static inline int64_t lk_size(const lk_tensor *t) { return lk_rows(t) * lk_cols(t); }
+static inline int64_t lk_bytes(const lk_tensor *t) {
+    return lk_size(t) * (t->dtype == LK_I64 ? 8 : t->dtype == LK_BF16 || t->dtype == LK_F16 ? 2 : 4);
+}
+static inline bool lk_is_weight(const lk_tensor *t) { return t->role >= LK_ROLE_STATISTIC; }
+static inline bool lk_is_trained(const lk_tensor *t) { return t->role == LK_ROLE_PARAMETER && !t->frozen; }
+
+bool lk_same_shape(lk_shape a, lk_shape b);
+typedef struct lk_shape_text {
+    char text[200];
+} lk_shape_text;
+lk_shape_text lk_describe_shape(lk_shape shape);  // "(3,28,28)"
+
+// ---- For the built-in layers' shape rules.
+
+lk_tensor *lk_tied_param(lk_layer *layer, const char *full_name, lk_shape shape);
+lk_tensor *lk_statistic(lk_layer *layer, const char *name, lk_shape shape, double first_value);
+lk_tensor *lk_moment(lk_layer *layer, lk_shape shape);
+lk_tensor *lk_totals(lk_layer *layer, int64_t targets_per_sample);  // makes this layer the loss
+lk_tensor *lk_input_like(lk_layer *layer, int index, lk_shape shape);
+
+// Copies a struct that starts with its `size`. One from an older header is shorter; the rest stays zero.
+#define LK_COPY_SIZED(to, from) memcpy(to, from, (from)->size < sizeof *(to) ? (from)->size : sizeof *(to))
+
+#endif

@@ -1,0 +1,220 @@
+// Opening a run: everything is read and checked here, before a rank starts or a file changes.
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/clock.h"
+#include "base/error.h"
+#include "base/exact.h"
+#include "base/random.h"
+#include "core/run.h"
+#include "core/setup/model.h"
+#include "core/store/folder.h"
+#include "core/store/weights.h"
+
+const char *lk_version(void) { return LK_RELEASE; }
+
+static lk_status find_checkpoint(lk_run *run, lk_error *err) {
+    lk_recipe *recipe = run->recipe;
+    const char *model = lk_recipe_peek(recipe, "model"), *data = lk_recipe_path(recipe, "data");
+    run->out = lk_out_folder(recipe, model ? model : data ? lk_default_model(data) : "model");
+    const bool resume = lk_recipe_bool(recipe, "resume");
+    if (lk_recipe_bool(recipe, "amend") && !resume)
+        return lk_fail(err, LK_ERR_USAGE, "amend: it changes a run that exists; add --resume");
+    const lk_path last = lk_join(run->out.text, LK_LAST);
+    run->resumed = resume && lk_exists(last.text);
+    if (!run->resumed) return resume ? lk_folder_recall_start(run->out.text, recipe, err) : LK_OK;
+
+    LK_TRY(lk_checkpoint_open(&run->origin, last.text, err));
+    if (run->origin.plain)
+        return lk_fail(err, LK_ERR_DATA,
+                       "%s: it holds weights but no run; start from them with --init-from and "
+                       "another --out",
+                       last.text);
+    LK_TRY(lk_recipe_inherit(recipe, run->origin.state.recipe, 0, err));
+    return lk_folder_recall_paths(run->out.text, recipe, err);
+}
+
+// A resume needs the file no more. One that is new to the run is still checked, so that it is not ignored.
+static lk_status check_init_from(lk_recipe *recipe, lk_error *err) {
+    const lk_entry *entry = lk_recipe_entry(recipe, "init-from");
+    char absolute[PATH_MAX];
+    const bool other =
+        entry->is_given && realpath(entry->given, absolute) && strcmp(absolute, entry->remembered_path) != 0;
+    if (*entry->inherited && !other) lk_recipe_settle(recipe, "init-from", "%s", entry->inherited);
+    if (!entry->is_given || entry->is_settled) return LK_OK;
+    lk_checkpoint weights;
+    const lk_status status = lk_checkpoint_open(&weights, entry->given, err);
+    const uint32_t checksum = weights.checksum;
+    lk_checkpoint_close(&weights);
+    return status != LK_OK ? status : lk_settle_fingerprint(recipe, "init-from", checksum, LK_TO_RESUME, err);
+}
+
+static lk_status find_first_weights(lk_run *run, lk_error *err) {
+    if (run->resumed) return check_init_from(run->recipe, err);
+    const char *path = lk_recipe_path(run->recipe, "init-from");
+    if (!path) return LK_OK;
+    LK_TRY(lk_checkpoint_open(&run->origin, path, err));
+    LK_TRY(lk_settle_fingerprint(run->recipe, "init-from", run->origin.checksum, LK_TO_START, err));
+    return lk_recipe_inherit(run->recipe, run->origin.state.recipe, LK_KEY_OF_WEIGHTS, err);
+}
+
+static lk_status take_source(lk_part_of_data *part, const lk_source *source, const char *name,
+                             lk_error *err) {
+    LK_COPY_SIZED(&part->source, source);
+    part->origin = lk_path_of("the program's source");
+    if (part->source.count > 0 && part->source.read) return LK_OK;
+    return lk_fail(err, LK_ERR_USAGE,
+                   "%s: the source has no samples or no reader; fill it in with LK_OPTS(lk_source, ...)",
+                   name);
+}
+
+static lk_status open_data(lk_run *run, const lk_run_opts *opts, lk_error *err) {
+    const lk_data_use use = run->resumed ? LK_TO_RESUME : LK_TO_START;
+    lk_dataset *data = &run->data;
+    if (!opts->train && !opts->val) return lk_dataset_open(data, run->recipe, use, &run->origin.state, err);
+    if (!opts->train || lk_recipe_path(run->recipe, "data") || lk_recipe_path(run->recipe, "val"))
+        return lk_fail(err, LK_ERR_USAGE,
+                       "data: it comes from both the recipe and the program; take it from one");
+    LK_TRY(take_source(&data->train, opts->train, "train", err));
+    if (opts->val) LK_TRY(take_source(&data->val, opts->val, "val", err));
+    const lk_source *train = &data->train.source, *val = &data->val.source;
+    if (val->count > LK_MAX_LEAVES)
+        return lk_fail(err, LK_ERR_USAGE, "val: the source is too large; give it at most 2^30 samples");
+    const uint64_t both = lk_random(lk_random(train->fingerprint, (uint64_t)train->count),
+                                    lk_random(val->fingerprint, (uint64_t)val->count));
+    return lk_settle_fingerprint(run->recipe, "data", both, use, err);
+}
+
+static lk_facts facts_of(const lk_run *run) {
+    lk_facts facts = {.dataset_size = run->data.train.source.count,
+                      .tokens_per_sample = run->data.shape.context,
+                      .validates = run->data.val.source.count > 0,
+                      .classifies = run->net->classifies};
+    for (int i = 0; i < run->net->tensor_count; i++)
+        facts.has_batchnorm |= run->net->tensors[i].role == LK_ROLE_STATISTIC;
+    return facts;
+}
+
+static lk_status find_unamended_rate(lk_run *run, const lk_facts *facts, lk_error *err) {
+    lk_recipe *old = lk_recipe_new(err);
+    if (!old) return err->status;
+    lk_plan plan;
+    lk_status status = lk_recipe_inherit(old, run->origin.state.recipe, 0, err);
+    if (status == LK_OK) status = lk_plan_read(&plan, old, facts, 1, err);
+    if (status == LK_OK) run->unamended_rate = lk_rate(&plan.schedule, run->first_step, run->watch.drops);
+    lk_recipe_free(old);
+    return status;
+}
+
+static lk_status take_up_state(lk_run *run, const lk_facts *facts, lk_error *err) {
+    const lk_run_state *state = &run->origin.state;
+    run->first_step = state->step;
+    run->watch = state->watch;
+    run->amendments = json_incref(state->amendments);
+    run->old_amendments = json_array_size(run->amendments);
+    LK_TRY(lk_recipe_compare(run->recipe, lk_recipe_bool(run->recipe, "amend"), state->step, run->amendments,
+                             err));
+    if (run->plan.scale.total_steps < state->step)
+        return lk_fail(err, LK_ERR_USAGE,
+                       "steps: the run has done %" PRId64 " already, more than %" PRId64 "; amend it "
+                       "to at least that",
+                       state->step, run->plan.scale.total_steps);
+    return lk_run_amended(run) ? find_unamended_rate(run, facts, err) : LK_OK;
+}
+
+static lk_status read_plan(lk_run *run, const lk_facts *facts, lk_error *err) {
+    LK_TRY(lk_plan_read(&run->plan, run->recipe, facts, run->placement.ranks, err));
+    LK_TRY(lk_saving_read(&run->saving, run->recipe, &run->plan.scale, err));
+    if (run->resumed) LK_TRY(take_up_state(run, facts, err));
+    const int64_t step = run->first_step;
+    run->progress = (lk_progress){.ranks = run->placement.ranks,
+                                  .step = step,
+                                  .steps = run->plan.scale.total_steps,
+                                  .epoch = lk_ceil_div(step, run->plan.scale.steps_per_epoch),
+                                  .samples = lk_samples_before(&run->plan.sampler, step)};
+    return lk_recipe_refuse_unread(run->recipe, err);
+}
+
+static lk_status match_origin(const lk_run *run, lk_error *err) {
+    const lk_tensor_file *file = &run->origin.file;
+    if (!file->header) return LK_OK;
+    const lk_tensor_set weights = lk_weight_set(lk_weight_prefix(&run->origin));
+    LK_TRY(lk_weights_match(run->net, &weights, file, err));
+    if (!run->resumed) return LK_OK;
+    for (int slot = 0; slot < lk_slot_count(&run->plan.optimizer); slot++) {
+        const lk_tensor_set state = lk_slot_set(lk_slot_name(&run->plan.optimizer, slot));
+        LK_TRY(lk_weights_match(run->net, &state, file, err));
+    }
+    json_t *layers = lk_layers_to_json(run->net);
+    const bool same = json_equal(layers, run->origin.state.layers);
+    json_decref(layers);
+    if (same) return LK_OK;
+    return lk_fail(err, LK_ERR_USAGE,
+                   "model: its layers are not those in %s; resume with the program that began "
+                   "the run, or use --init-from",
+                   file->path.text);
+}
+
+static lk_status settle(lk_run *run, const lk_run_opts *opts, lk_error *err) {
+    if (!opts->model)
+        return lk_fail(err, LK_ERR_USAGE,
+                       "model: there is no builder; set .model, maybe to lk_builtin_model");
+    LK_TRY(find_first_weights(run, err));
+    LK_TRY(open_data(run, opts, err));
+    LK_TRY(lk_model_build(&run->net, opts, run->recipe, &run->data.shape, true, err));
+    const lk_facts facts = facts_of(run);
+    LK_TRY(read_plan(run, &facts, err));
+    LK_TRY(lk_plan_check_statistics(&run->plan, run->net, err));
+    return match_origin(run, err);
+}
+
+static lk_status sketch(lk_run *run, int64_t dataset_size, lk_error *err) {
+    lk_recipe *recipe = run->recipe;
+    const char *model = lk_recipe_peek(recipe, "model");
+    if (model && strncmp(model, "gpt", 3) == 0)
+        lk_recipe_default(recipe, "context", "%s", lk_usual_context(model));
+    const lk_facts facts = {.dataset_size = dataset_size,
+                            .tokens_per_sample = lk_recipe_int(recipe, "context"),
+                            .validates = !lk_validation_off(recipe),
+                            .has_batchnorm =
+                                model && (strcmp(model, "cnn") == 0 || strncmp(model, "resnet", 6) == 0),
+                            .classifies = true};
+    lk_recipe_waive(recipe, LK_KEYS_DATA);
+    lk_recipe_waive(recipe, LK_KEYS_MODEL);
+    return read_plan(run, &facts, err);
+}
+
+static lk_run *open_run(lk_recipe *recipe, const lk_run_opts *opts, int64_t dataset_size, lk_error *err) {
+    lk_run *run = lk_alloc(1, sizeof *run, err);
+    if (!run) return NULL;
+    run->recipe = recipe;
+    run->opened_at = lk_seconds();
+    const lk_float_mode callers = lk_float_mode_enter();
+    const bool opened = lk_placement_read(&run->placement, recipe, err) == LK_OK &&
+                        find_checkpoint(run, err) == LK_OK &&
+                        (opts ? settle(run, opts, err) : sketch(run, dataset_size, err)) == LK_OK;
+    lk_float_mode_leave(callers);
+    if (opened) return run;
+    lk_run_close(run);
+    return NULL;
+}
+
+lk_run *lk_run_open_with(lk_recipe *recipe, lk_error *err, const lk_run_opts *opts) {
+    lk_run_opts all = {0};
+    LK_COPY_SIZED(&all, opts);
+    return open_run(recipe, &all, 0, err);
+}
+
+lk_run *lk_run_sketch(lk_recipe *recipe, int64_t dataset_size, lk_error *err) {
+    return open_run(recipe, NULL, dataset_size, err);
+}
+
+void lk_run_close(lk_run *run) {
+    if (!run) return;
+    json_decref(run->amendments);
+    lk_checkpoint_close(&run->origin);
+    lk_net_free(run->net);
+    lk_dataset_close(&run->data);
+    free(run);
+}

@@ -1,0 +1,52 @@
+// A recipe from a command line: [FILE] [--key value | --key=value]...
+#include <string.h>
+
+#include "base/error.h"
+#include "core/recipe/recipe.h"
+
+static bool is_flag(const char *arg) { return strncmp(arg, "--", 2) == 0; }
+
+// Takes the flag at args[*at], and moves past its value if that is a word of its own.
+static lk_status take_flag(lk_recipe *recipe, int count, char *const *args, int *at, lk_error *err) {
+    const char *flag = args[*at] + 2, *equals = strchr(flag, '=');
+    char name[LK_MAX_VALUE];
+    snprintf(name, sizeof name, "%.*s", (int)strcspn(flag, "="), flag);
+    const lk_key_info *key = lk_key_find(name, err);
+    if (!key) return LK_ERR_USAGE;
+    if (equals) return lk_recipe_set(recipe, name, equals + 1, err);
+
+    const char *next = *at + 1 < count && !is_flag(args[*at + 1]) ? args[*at + 1] : NULL;
+    if (key->type == LK_KEY_BOOL && (!next || lk_key_normalise(name, key, next, err) != LK_OK))
+        return lk_recipe_set(recipe, key->name, "true", err);
+    if (!next)
+        return lk_fail(err, LK_ERR_USAGE, "%s: the flag has no value; write --%s VALUE", key->name,
+                       key->name);
+    ++*at;
+    return lk_recipe_set(recipe, key->name, next, err);
+}
+
+lk_status lk_recipe_parse_args(lk_recipe *recipe, int count, char *const *args, const char **words,
+                               int capacity, lk_error *err) {
+    for (int at = 0, taken = 0; at < count; at++) {
+        if (is_flag(args[at]))
+            LK_TRY(take_flag(recipe, count, args, &at, err));
+        else if (taken < capacity && args[at][0] != '-')
+            words[taken++] = args[at];
+        else
+            return lk_fail(err, LK_ERR_USAGE,
+                           "%s: this word belongs to no flag; write --key value, with commas "
+                           "and no spaces in a list",
+                           args[at]);
+    }
+    return LK_OK;
+}
+
+lk_recipe *lk_recipe_from_args(int count, char *const *args, lk_error *err) {
+    lk_recipe *recipe = lk_recipe_new(err);
+    const char *file = NULL;
+    if (recipe && lk_recipe_parse_args(recipe, count, args, &file, 1, err) == LK_OK &&
+        (!file || lk_recipe_read(recipe, file, err) == LK_OK))
+        return recipe;
+    lk_recipe_free(recipe);
+    return NULL;
+}

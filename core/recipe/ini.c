@@ -1,0 +1,138 @@
+// A recipe as an INI file, read and written.
+#include <ctype.h>
+#include <errno.h>
+#include <ini.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/alloc.h"
+#include "base/error.h"
+#include "core/recipe/recipe.h"
+
+enum { MAX_RECIPE_BYTES = 1 << 20 };
+
+const char LK_RECIPE_FIRST_LINE[] =
+    "# lockstep rewrites this file at each start: the run's recipe, with every default.\n";
+
+typedef struct reading {
+    lk_recipe *recipe;
+    char *rest;   // of the file
+    char *value;  // of the current line
+    int line, failed_line;
+    lk_error *err;
+} reading;
+
+// inih cuts lines at 200 bytes, joins an indented line to the one before, and knows no quotes. So it gets
+// each line unindented and only up to its `=`, and take_pair reads the value.
+static char *next_line(char *out, int size, void *stream) {
+    reading *r = stream;
+    char *line = r->failed_line ? NULL : strsep(&r->rest, "\n");
+    if (!line) return NULL;
+    if (++r->line == 1 && strncmp(line, "\xEF\xBB\xBF", 3) == 0) line += 3;
+    line += strspn(line, " \t");
+    size_t head = *line == '[' ? strlen(line) : strcspn(line, "=:");
+    head += line[head] != '\0';
+    r->value = line + head;
+    snprintf(out, (size_t)size, "%.*s", (int)head, line);
+    return out;
+}
+
+static bool is_comment(const char *text) { return *text == '#' || *text == ';'; }
+
+// A comment starts after a space. Within quotes all is text, and a doubled quote is one.
+static lk_status bare_value(char **value, lk_error *err) {
+    char *text = *value = *value + strspn(*value, " \t"), *end = text;
+    const char quote = *text;
+    if (quote != '"' && quote != '\'') {
+        while (*end && !(is_comment(end) && isspace((unsigned char)end[-1]))) end++;
+        while (end > text && isspace((unsigned char)end[-1])) end--;
+    } else {
+        for (text++; *text && !(text[0] == quote && text[1] != quote); text += 1 + (*text == quote))
+            *end++ = *text;
+        const char *after = *text ? text + 1 + strspn(text + 1, " \t\r") : NULL;
+        if (!after || (*after && !is_comment(after)))
+            return lk_fail(err, LK_ERR_USAGE,
+                           "the quotes do not enclose the value; put one pair around all of it");
+    }
+    *end = '\0';
+    return LK_OK;
+}
+
+static lk_status give_pair(reading *r, const char *name) {
+    const lk_key_info *key = lk_key_find(name, r->err);
+    if (!key) return LK_ERR_USAGE;
+    LK_TRY(bare_value(&r->value, r->err));
+    const char *file = r->recipe->file, *slash = strrchr(file, '/'), *value = r->value,
+               *home = getenv("HOME");
+    char path[2 * LK_MAX_VALUE];
+    if (key->type == LK_KEY_PATH && home && strncmp(value, "~/", 2) == 0) {
+        snprintf(path, sizeof path, "%s%s", home, value + 1);
+        value = path;
+    } else if (key->type == LK_KEY_PATH && slash && *value && *value != '/') {
+        snprintf(path, sizeof path, "%.*s/%s", (int)(slash - file), file,
+                 strcmp(value, ".") == 0 ? "" : value);
+        value = path;
+    }
+    return lk_recipe_give(r->recipe, name, value, r->line, r->err);
+}
+
+static int take_pair(void *user, const char *section, const char *name, const char *unused) {
+    (void)section, (void)unused;
+    reading *r = user;
+    if (give_pair(r, name) != LK_OK) r->failed_line = r->line;
+    return !r->failed_line;
+}
+
+static lk_status parse(lk_recipe *recipe, char *text, FILE *file, lk_error *err) {
+    const size_t size = fread(text, 1, MAX_RECIPE_BYTES + 1, file);
+    if (ferror(file))
+        return lk_fail(err, LK_ERR_USAGE, "%s: %s; name a recipe file, or pass data as --data", recipe->file,
+                       strerror(errno));
+    if (size > MAX_RECIPE_BYTES || strlen(text) != size)
+        return lk_fail(err, LK_ERR_USAGE,
+                       "%s: it is UTF-16, binary, or over 1 MiB, so it is no recipe; save it "
+                       "as UTF-8, or pass data as --data",
+                       recipe->file);
+    reading r = {.recipe = recipe, .rest = text, .err = err};
+    const int line = ini_parse_stream(next_line, &r, take_pair, &r);
+    if (line && line != r.failed_line)
+        lk_error_set(err, LK_ERR_USAGE,
+                     "this line is neither key = value nor a [heading]; correct it, or start it with #");
+    return line ? lk_error_within(err, "%s:%d", recipe->file, line) : LK_OK;
+}
+
+lk_status lk_recipe_read(lk_recipe *recipe, const char *path, lk_error *err) {
+    if (*recipe->file)
+        return lk_fail(err, LK_ERR_USAGE, "%s: the recipe has a file already; join the two", path);
+    snprintf(recipe->file, sizeof recipe->file, "%s", path);
+    FILE *file = fopen(path, "rb");
+    if (!file)
+        return lk_fail(err, LK_ERR_USAGE, "%s: %s; name a recipe file that can be read", path,
+                       strerror(errno));
+    char *text = lk_alloc(MAX_RECIPE_BYTES + 2, 1, err);
+    const lk_status status = text ? parse(recipe, text, file, err) : err->status;
+    free(text);
+    fclose(file);
+    return status;
+}
+
+static void write_pair(FILE *file, const char *name, const char *value) {
+    const bool plain = !strpbrk(value, "#;\"' \t");
+    fprintf(file, "%s = %s", name, plain ? "" : "\"");
+    for (; *value; value++) fprintf(file, *value == '"' ? "\"%c" : "%c", *value);
+    fputs(plain ? "\n" : "\"\n", file);
+}
+
+void lk_recipe_write(lk_recipe *recipe, FILE *file) {
+    fprintf(file, "%sout = .\n", LK_RECIPE_FIRST_LINE);
+    lk_section section = LK_SECTION_COUNT;
+    for (const lk_key_info *key = lk_keys; key < lk_keys + lk_key_count; key++) {
+        const lk_entry *entry = &recipe->entries[key - lk_keys];
+        const char *value = key->type == LK_KEY_PATH ? lk_recipe_path(recipe, key->name) : entry->settled;
+        if (!lk_key_is_stored(key) || !entry->is_settled || !value) continue;
+        if (key->section != section) fprintf(file, "\n[%s]\n", lk_section_names[section = key->section]);
+        char absolute[PATH_MAX];
+        write_pair(file, key->name, key->type == LK_KEY_PATH && realpath(value, absolute) ? absolute : value);
+    }
+}

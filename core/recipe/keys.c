@@ -1,0 +1,148 @@
+#include "core/recipe/keys.h"
+
+#include "base/arith.h"
+#include "core/tree.h"
+#include "kernels/comm/comm.h"
+
+const char *const lk_section_names[LK_SECTION_COUNT] = {
+    "data", "model", "batch", "optimizer", "schedule", "placement", "folder", "plan", "sample", "output"};
+
+#define GPT_ONLY .applies = "model = gpt", .decided_by = "model"
+#define IMAGES_ONLY .applies = "images", .decided_by = "data"
+#define VALIDATED_ONLY .applies = "runs with validation", .decided_by = "val-split"
+#define FOR_SCHEDULE(which) .applies = "schedule = " which, .decided_by = "schedule"
+#define FOR_OPTIMIZER(which) .applies = "optimizer = " which, .decided_by = "optimizer"
+#define LIST LK_KEY_LIST
+#define AMEND LK_KEY_AMENDABLE
+#define WEIGHTS LK_KEY_OF_WEIGHTS
+#define BELOW LK_KEY_BELOW_MAX
+
+// clang-format off
+const lk_key_info lk_keys[] = {
+    {"data", LK_KEYS_DATA, LK_KEY_PATH, .help = "a folder of IDX images, or a UTF-8 text file"},
+    {"val", LK_KEYS_DATA, LK_KEY_PATH, .help = "separate data of the same kind to validate on"},
+    {"val-split", LK_KEYS_DATA, LK_KEY_REAL, BELOW, .max = 1,
+     .help = "the share of the data held out for validation; 0 turns validation off (0.1, at most 10M tokens)",
+     .applies = "data with no validation part of its own", .decided_by = "val"},
+    {"tokenizer", LK_KEYS_DATA, LK_KEY_CHOICE, WEIGHTS, "char", .help = "what one token is", .choices = "char,byte",
+     .applies = "text", .decided_by = "data"},
+    {"context", LK_KEYS_DATA, LK_KEY_INT, WEIGHTS, .min = 1, .max = 1 << 20,
+     .help = "tokens per sample (64; 1024 for gpt2)", .applies = "text", .decided_by = "data"},
+    {"mean", LK_KEYS_DATA, LK_KEY_REAL, LIST | WEIGHTS, .min = -1, .max = 1,
+     .help = "subtracted from each channel, with pixels scaled to 0-1 (the training part's)", IMAGES_ONLY},
+    {"std", LK_KEYS_DATA, LK_KEY_REAL, LIST | WEIGHTS, .min = 1e-6, .max = 1e3,
+     .help = "then each channel is divided by this (the training part's)", IMAGES_ONLY},
+    {"augment", LK_KEYS_DATA, LK_KEY_CHOICE, LIST, "none", .help = "random changes to training images",
+     .choices = "none,flip,crop", IMAGES_ONLY},
+
+    {"model", LK_KEYS_MODEL, LK_KEY_CHOICE, WEIGHTS, .help = "the architecture (cnn for images, gpt for text)",
+     .choices = "mlp,cnn,resnet9,resnet18,resnet34,resnet50,gpt,gpt2", .applies = "the built-in models"},
+    {"hidden", LK_KEYS_MODEL, LK_KEY_INT, LIST | WEIGHTS, "256", .help = "the widths of the hidden layers",
+     .min = 1, .max = 1 << 24, .applies = "model = mlp", .decided_by = "model"},
+    {"channels", LK_KEYS_MODEL, LK_KEY_INT, LIST | WEIGHTS, "32,64,128", .min = 1, .max = 1 << 20,
+     .help = "the widths of the blocks; each is a 3x3 convolution, batch norm, ReLU and 2x2 max-pool",
+     .applies = "model = cnn", .decided_by = "model"},
+    {"layers", LK_KEYS_MODEL, LK_KEY_INT, WEIGHTS, "4", .help = "transformer blocks", .min = 1, .max = 256, GPT_ONLY},
+    {"heads", LK_KEYS_MODEL, LK_KEY_INT, WEIGHTS, "4", .help = "attention heads", .min = 1, .max = 4096, GPT_ONLY},
+    {"width", LK_KEYS_MODEL, LK_KEY_INT, WEIGHTS, "128", .help = "the size of a token's vector",
+     .min = 1, .max = 1 << 18, GPT_ONLY},
+    {"bias", LK_KEYS_MODEL, LK_KEY_BOOL, WEIGHTS, "true", .help = "biases in linear layers and layer norms", GPT_ONLY},
+    {"dropout", LK_KEYS_MODEL, LK_KEY_REAL, BELOW, "0", .help = "the rate at GPT-2's dropout sites", .max = 1,
+     .applies = "model = gpt or gpt2", .decided_by = "model"},
+    {"init-from", LK_KEYS_MODEL, LK_KEY_PATH, .help = "a checkpoint or safetensors file with the first weights"},
+    {"freeze", LK_KEYS_MODEL, LK_KEY_TEXT, LIST, .help = "names whose weights stay fixed, such as wte,h.0"},
+
+    {"batch", LK_KEYS_BATCH, LK_KEY_DURATION, 0, "64",
+     .help = "samples per step over all ranks, or tokens as in 524288tokens"},
+    {"per-rank-batch", LK_KEYS_BATCH, LK_KEY_INT, .min = 1, .max = LK_MAX_LEAVES, .stands_for = "batch",
+     .help = "sets batch to this times the ranks of the first start"},
+    {"micro-batch", LK_KEYS_BATCH, LK_KEY_INT, AMEND, .min = 1, .max = LK_MAX_LEAVES,
+     .help = "the most samples in one forward pass; sets the memory and how many ranks can work (an eighth of the "
+             "batch; 12 or more with batch norm; at most 8192 tokens)"},
+    {"epochs", LK_KEYS_BATCH, LK_KEY_DURATION, .help = "the run's length (1)", .stands_for = "steps"},
+    {"steps", LK_KEYS_BATCH, LK_KEY_DURATION, AMEND, .help = "the run's length, in place of epochs"},
+    {"epoch-size", LK_KEYS_BATCH, LK_KEY_INT, .help = "samples per epoch (the data set's size)", .min = 1, .max = 1e15},
+    {"drop-last", LK_KEYS_BATCH, LK_KEY_BOOL, 0, "false", .help = "skip each epoch's short last step"},
+    {"shuffle", LK_KEYS_BATCH, LK_KEY_BOOL, 0, "true", .help = "shuffle each pass over the data"},
+    {"seed", LK_KEYS_BATCH, LK_KEY_INT, 0, "0", .help = "keys all that is random", .max = 0x1p63},
+    {"eval-every", LK_KEYS_BATCH, LK_KEY_DURATION, AMEND, VALIDATED_ONLY,
+     .help = "between validations; one more follows the last step (1epochs, or 10% of a run no longer than that)"},
+    {"early-stop", LK_KEYS_BATCH, LK_KEY_INT, AMEND, "0", .max = 1e9, VALIDATED_ONLY,
+     .help = "stop after this many validations without a new best; 0 is off"},
+
+    {"optimizer", LK_KEYS_OPTIMIZER, LK_KEY_CHOICE, 0, "adamw", .help = "as PyTorch defines it", .choices = "adamw,sgd"},
+    {"lr", LK_KEYS_OPTIMIZER, LK_KEY_REAL, AMEND, "1e-3", .help = "the base learning rate", .max = 1e38},
+    {"betas", LK_KEYS_OPTIMIZER, LK_KEY_REAL, LIST | BELOW, "0.9,0.999", .help = "the decay of the two moments",
+     .max = 1, FOR_OPTIMIZER("adamw")},
+    {"eps", LK_KEYS_OPTIMIZER, LK_KEY_REAL, 0, "1e-8", .help = "added to the second moment's root",
+     .min = 1e-30, .max = 1e3, FOR_OPTIMIZER("adamw")},
+    {"momentum", LK_KEYS_OPTIMIZER, LK_KEY_REAL, BELOW, "0", .help = "the decay of the velocity", .max = 1,
+     FOR_OPTIMIZER("sgd")},
+    {"nesterov", LK_KEYS_OPTIMIZER, LK_KEY_BOOL, 0, "false", .help = "Nesterov's momentum", FOR_OPTIMIZER("sgd")},
+    {"weight-decay", LK_KEYS_OPTIMIZER, LK_KEY_REAL, AMEND, "0", .max = 1e3,
+     .help = "of tensors with two or more dimensions"},
+    {"clip", LK_KEYS_OPTIMIZER, LK_KEY_REAL, AMEND, "0", .help = "the most that the gradient's norm may be; 0 is off",
+     .max = 1e30},
+    {"label-smoothing", LK_KEYS_OPTIMIZER, LK_KEY_REAL, BELOW, "0", .help = "of the training loss only", .max = 1,
+     .applies = "a cross-entropy loss"},
+    {"precision", LK_KEYS_OPTIMIZER, LK_KEY_CHOICE, AMEND, "fp32", .help = "tf32 is fp32 on a CPU", .choices = "fp32,tf32"},
+    {"reduce", LK_KEYS_OPTIMIZER, LK_KEY_CHOICE, 0, "tree", .choices = "tree,native",
+     .help = "native adds gradients rank by rank, so its last bits depend on the placement"},
+
+    {"schedule", LK_KEYS_SCHEDULE, LK_KEY_CHOICE, AMEND, "constant", .help = "the rate's curve after the warm-up",
+     .choices = "constant,linear,cosine,step,multistep,inv-sqrt,wsd,plateau"},
+    {"warmup", LK_KEYS_SCHEDULE, LK_KEY_DURATION, AMEND, "0", .help = "how long the rate climbs to lr"},
+    {"warmup-from", LK_KEYS_SCHEDULE, LK_KEY_REAL, AMEND, "0", .help = "the first step's share of lr", .max = 1,
+     .applies = "runs with a warm-up", .decided_by = "warmup"},
+    {"min-lr", LK_KEYS_SCHEDULE, LK_KEY_REAL, AMEND, "0", .help = "the lowest rate after the warm-up", .max = 1e38,
+     FOR_SCHEDULE("any but constant")},
+    {"gamma", LK_KEYS_SCHEDULE, LK_KEY_REAL, AMEND, "0.1", .help = "the factor of each drop", .min = 1e-12, .max = 1,
+     FOR_SCHEDULE("step, multistep or plateau")},
+    {"period", LK_KEYS_SCHEDULE, LK_KEY_DURATION, AMEND, .help = "between drops", FOR_SCHEDULE("step")},
+    {"milestones", LK_KEYS_SCHEDULE, LK_KEY_DURATION, LIST | AMEND, .help = "when the rate drops", FOR_SCHEDULE("multistep")},
+    {"decay", LK_KEYS_SCHEDULE, LK_KEY_DURATION, AMEND, .help = "the length of the final descent", FOR_SCHEDULE("wsd")},
+    {"patience", LK_KEYS_SCHEDULE, LK_KEY_INT, AMEND, .max = 1e9, FOR_SCHEDULE("plateau"),
+     .help = "the rate drops after more than this many validations without a new best"},
+    {"lr-interval", LK_KEYS_SCHEDULE, LK_KEY_CHOICE, AMEND, "step", .help = "how often the rate moves",
+     .choices = "step,epoch"},
+    {"lr-scale", LK_KEYS_SCHEDULE, LK_KEY_CHOICE, AMEND, "none", .choices = "none,linear,sqrt",
+     .help = "multiplies lr and min-lr, once, by batch / lr-base-batch or by its root"},
+    {"lr-base-batch", LK_KEYS_SCHEDULE, LK_KEY_INT, AMEND, .help = "the batch that lr was tuned for (per-rank-batch)",
+     .min = 1, .max = LK_MAX_LEAVES, .applies = "lr-scale = linear or sqrt", .decided_by = "lr-scale"},
+
+    {"device", LK_KEYS_PLACEMENT, LK_KEY_TEXT, 0, "auto", .help = "auto or cpu"},
+    {"ranks", LK_KEYS_PLACEMENT, LK_KEY_INT, 0, "1", .help = "processes on this machine", .min = 1, .max = LK_MAX_LOCAL_RANKS},
+    {"threads", LK_KEYS_PLACEMENT, LK_KEY_INT, .help = "per rank (the usable cores / ranks)", .min = 1, .max = 1024},
+    {"isa", LK_KEYS_PLACEMENT, LK_KEY_CHOICE, 0, "auto", .help = "the CPU's instruction set; all give the same bits",
+     .choices = "auto,portable,avx2,avx512"},
+    {"kernels", LK_KEYS_PLACEMENT, LK_KEY_CHOICE, 0, "auto", .help = "on a CPU both mean lockstep's own",
+     .choices = "auto,own"},
+    {"timeout", LK_KEYS_PLACEMENT, LK_KEY_REAL, 0, "600", .help = "seconds that a rank waits for another",
+     .min = 0.01, .max = 1e9},
+
+    {"out", LK_KEYS_FOLDER, LK_KEY_PATH, .help = "the run's folder (runs/ and the recipe file's stem, or the model)"},
+    {"resume", LK_KEYS_FOLDER, LK_KEY_BOOL, 0, "false", .help = "go on from out, or start if it has no checkpoint"},
+    {"amend", LK_KEYS_FOLDER, LK_KEY_BOOL, 0, "false",
+     .help = "with resume: accept a new length, rate, schedule, weight-decay, clip, eval-every, early-stop, "
+             "micro-batch or precision"},
+    {"stop-at", LK_KEYS_FOLDER, LK_KEY_DURATION, .help = "save and stop this far from the run's beginning"},
+    {"save-every", LK_KEYS_FOLDER, LK_KEY_DURATION, .help = "a duration, or a time such as 10min (each epoch and 10min)"},
+    {"keep", LK_KEYS_FOLDER, LK_KEY_INT, 0, "0", .help = "how many step-N.safetensors to keep beside last", .max = 1e9},
+    {"log-every", LK_KEYS_FOLDER, LK_KEY_DURATION, 0, "1", .help = "between the lines of metrics.jsonl"},
+    {"trace-samples", LK_KEYS_FOLDER, LK_KEY_BOOL, 0, "false", .help = "rank R lists what it loads in samples.R.jsonl"},
+
+    {"dataset-size", LK_KEYS_PLAN, LK_KEY_INT, .help = "stands in for the data and the model", .min = 1, .max = 1e15},
+    {"csv", LK_KEYS_PLAN, LK_KEY_BOOL, 0, "false", .help = "print step,epoch,lr for every step"},
+
+    {"prompt", LK_KEYS_SAMPLE, LK_KEY_TEXT, .help = "the text to continue (a line feed)"},
+    {"tokens", LK_KEYS_SAMPLE, LK_KEY_INT, 0, "256", .help = "how many to write", .max = 1e12},
+    {"temperature", LK_KEYS_SAMPLE, LK_KEY_REAL, 0, "1", .help = "0 always takes the likeliest token", .max = 1e6},
+    {"top-k", LK_KEYS_SAMPLE, LK_KEY_INT, 0, "0", .help = "draw from this many likeliest tokens; 0 is off", .max = 1e9},
+    {"top-p", LK_KEYS_SAMPLE, LK_KEY_REAL, 0, "1", .min = 1e-9, .max = 1,
+     .help = "draw from the fewest likeliest tokens that have this much probability"},
+
+    {"json", LK_KEYS_OUTPUT, LK_KEY_BOOL, 0, "false", .help = "print one JSON object per line"},
+};
+// clang-format on
+
+const int lk_key_count = LK_COUNT(lk_keys);

@@ -1,0 +1,71 @@
+// The one table of keys. It drives parsing, --help, recipe.ini and the recipe in a checkpoint.
+#ifndef LK_CORE_RECIPE_KEYS_H
+#define LK_CORE_RECIPE_KEYS_H
+
+#include "lockstep.h"
+
+enum { LK_MAX_VALUE = 3840, LK_MAX_LIST = 64 };  // bytes, with room under PATH_MAX for a file's name; items
+
+typedef enum lk_section {
+    LK_KEYS_DATA,
+    LK_KEYS_MODEL,
+    LK_KEYS_BATCH,
+    LK_KEYS_OPTIMIZER,
+    LK_KEYS_SCHEDULE,
+    LK_KEYS_PLACEMENT,  // from here on no key is part of the run, and no checkpoint holds one
+    LK_KEYS_FOLDER,
+    LK_KEYS_PLAN,
+    LK_KEYS_SAMPLE,
+    LK_KEYS_OUTPUT,
+    LK_SECTION_COUNT,
+} lk_section;
+
+typedef enum lk_key_type {
+    LK_KEY_INT,
+    LK_KEY_REAL,
+    LK_KEY_BOOL,
+    LK_KEY_CHOICE,
+    LK_KEY_DURATION,
+    LK_KEY_PATH,  // a checkpoint holds the fingerprint of what it names
+    LK_KEY_TEXT,
+} lk_key_type;
+
+enum {
+    LK_KEY_LIST = 1,        // several values, with commas
+    LK_KEY_AMENDABLE = 2,   // may change on a resume
+    LK_KEY_OF_WEIGHTS = 4,  // belongs to the weights, so init-from and sample take it from a checkpoint
+    LK_KEY_BELOW_MAX = 8,   // the range leaves out its maximum
+};
+
+typedef struct lk_key_info {
+    const char *name;
+    lk_section section;
+    lk_key_type type;
+    unsigned flags;
+    const char *fallback;  // the default, unless the run computes one
+    const char *help;
+    double min, max;
+    const char *choices;     // with commas
+    const char *applies;     // when the run reads it, if not always
+    const char *decided_by;  // a flag for this key drops a file's value that no longer applies
+    const char *stands_for;  // it is another way to write this key, and is not stored itself
+} lk_key_info;
+
+extern const lk_key_info lk_keys[];
+extern const int lk_key_count;
+extern const char *const lk_section_names[LK_SECTION_COUNT];
+
+static inline bool lk_key_is_stored(const lk_key_info *key) {
+    return key->section < LK_KEYS_PLACEMENT && !key->stands_for;
+}
+
+// Case, - and _ make no difference. An unknown name is refused with the nearest known one.
+const lk_key_info *lk_key_find(const char *name, lk_error *err);
+
+// Checks a value and spells it in the one way that compares equal.
+lk_status lk_key_normalise(char out[LK_MAX_VALUE], const lk_key_info *key, const char *value, lk_error *err);
+
+int lk_choice_index(const char *choices, const char *word);  // or -1
+double lk_parse_real(const char *text, char **end);          // strtod, whatever the locale
+
+#endif

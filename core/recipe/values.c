@@ -1,0 +1,184 @@
+// Reading what people type: the names of keys, and their values.
+#include <ctype.h>
+#include <errno.h>
+#include <inttypes.h>
+#include <locale.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/arith.h"
+#include "base/error.h"
+#include "core/json.h"
+#include "core/recipe/keys.h"
+#include "sched/duration.h"
+
+enum { MAX_WORD = 64 };
+
+typedef struct word {
+    char text[MAX_WORD];
+} word;
+
+// In lower case, without - and _.
+static word folded(const char *text, size_t length) {
+    word w = {""};
+    for (size_t i = 0, n = 0; i < length && n < MAX_WORD - 1; i++)
+        if (text[i] != '-' && text[i] != '_') w.text[n++] = (char)tolower((unsigned char)text[i]);
+    return w;
+}
+
+// Edits from a to b, where swapping two neighbours is one.
+static int64_t distance(const char *a, const char *b) {
+    int64_t d[MAX_WORD][MAX_WORD];
+    const int64_t rows = (int64_t)strlen(a), cols = (int64_t)strlen(b);
+    for (int64_t i = 0; i <= rows; i++) {
+        for (int64_t j = 0; j <= cols; j++) {
+            d[i][j] = i && j ? lk_min(lk_min(d[i - 1][j], d[i][j - 1]) + 1,
+                                      d[i - 1][j - 1] + (a[i - 1] != b[j - 1]))
+                             : i + j;
+            if (i > 1 && j > 1 && a[i - 1] == b[j - 2] && a[i - 2] == b[j - 1])
+                d[i][j] = lk_min(d[i][j], d[i - 2][j - 2] + 1);
+        }
+    }
+    return d[rows][cols];
+}
+
+// A name that starts with the whole key, as batch-size does, is as near as one with a slip.
+static int64_t remoteness(const char *name, const char *key) {
+    const size_t length = strlen(key);
+    const int64_t edits = distance(name, key);
+    return 2 * edits > 3 && length > 3 && strncmp(name, key, length) == 0 ? 3 : 2 * edits;
+}
+
+static const char *usual_name_for(const char *foreign) {
+    static const char *const names[][2] = {
+        {"learningrate", "lr"}, {"wd", "weight-decay"}, {"gradclip", "clip"}, {"blocksize", "context"},
+        {"maxiters", "steps"},  {"workers", "ranks"},   {"gpus", "device"}};
+    for (int i = 0; i < LK_COUNT(names); i++)
+        if (strcmp(foreign, names[i][0]) == 0) return names[i][1];
+    return NULL;
+}
+
+const lk_key_info *lk_key_find(const char *name, lk_error *err) {
+    const word wanted = folded(name, strlen(name));
+    for (const lk_key_info *key = lk_keys; key < lk_keys + lk_key_count; key++)
+        if (strcmp(wanted.text, folded(key->name, strlen(key->name)).text) == 0) return key;
+
+    const char *nearest = usual_name_for(wanted.text);
+    int64_t least = nearest ? 0 : INT64_MAX;
+    for (const lk_key_info *key = lk_keys; key < lk_keys + lk_key_count; key++) {
+        const int64_t far = remoteness(wanted.text, folded(key->name, strlen(key->name)).text);
+        if (far >= least) continue;
+        least = far;
+        nearest = key->name;
+    }
+    lk_error_set(err, LK_ERR_USAGE, "%s: no such key; did you mean %s?", name, nearest);
+    return NULL;
+}
+
+static const char *choice_at(const char *choices, int index) {
+    while (index-- > 0) choices += strcspn(choices, ",") + 1;
+    return choices;
+}
+
+int lk_choice_index(const char *choices, const char *word_typed) {
+    const word wanted = folded(word_typed, strlen(word_typed));
+    for (int index = 0;; index++) {
+        const size_t length = strcspn(choices, ",");
+        if (strcmp(folded(choices, length).text, wanted.text) == 0) return index;
+        if (!choices[length]) return -1;
+        choices += length + 1;
+    }
+}
+
+double lk_parse_real(const char *text, char **end) {
+    locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);  // the C locale needs no memory
+    const double value = strtod_l(text, end, plain);
+    freelocale(plain);
+    return value;
+}
+
+static lk_status normalise_number(char *out, const lk_key_info *key, const char *text, lk_error *err) {
+    char *end;
+    const bool switched_off =
+        key->fallback && strcmp(key->fallback, "0") == 0 && lk_choice_index("off,none", text) >= 0;
+    const double value = lk_parse_real(switched_off ? "0" : text, &end) + 0.0;  // adding 0 turns -0 into 0
+    if (end == text || *end || !isfinite(value))
+        return lk_fail(err, LK_ERR_USAGE, "\"%s\" is not a number; write it like %s", text,
+                       key->type == LK_KEY_INT ? "128" : "0.001 or 1e-3");
+    const bool below = key->flags & LK_KEY_BELOW_MAX;
+    if (value < key->min || value > key->max || (below && value == key->max))
+        return lk_fail(err, LK_ERR_USAGE, "%s is out of range; use a value from %.10g to %s%.10g", text,
+                       key->min, below ? "below " : "", key->max);
+    if (key->type == LK_KEY_REAL) return lk_json_text(out, LK_MAX_VALUE, json_real(value), err);
+
+    errno = 0;
+    const int64_t exact = strtoll(text, &end, 10);  // a double cannot hold every seed
+    const bool all_digits = !*end && !errno;
+    if (!all_digits && (value != floor(value) || value > 0x1p53))
+        return lk_fail(err, LK_ERR_USAGE, "%s is not a whole number of 63 bits; round it", text);
+    sprintf(out, "%" PRId64, all_digits ? exact : (int64_t)value);
+    return LK_OK;
+}
+
+static lk_status normalise_item(char *out, const lk_key_info *key, const char *text, lk_error *err) {
+    if (key->type == LK_KEY_INT || key->type == LK_KEY_REAL) return normalise_number(out, key, text, err);
+    if (key->type == LK_KEY_BOOL) {
+        const int index = lk_choice_index("false,true,no,yes,off,on,0,1", text);
+        if (index < 0)
+            return lk_fail(err, LK_ERR_USAGE, "\"%s\" is neither true nor false; write one of them", text);
+        text = index % 2 ? "true" : "false";
+    } else if (key->type == LK_KEY_CHOICE) {
+        const int index = lk_choice_index(key->choices, text);
+        if (index < 0)
+            return lk_fail(err, LK_ERR_USAGE, "\"%s\" is not available; choose from %s", text, key->choices);
+        const char *choice = choice_at(key->choices, index);
+        sprintf(out, "%.*s", (int)strcspn(choice, ","), choice);
+        return LK_OK;
+    } else if (key->type == LK_KEY_DURATION) {
+        LK_TRY(lk_duration_parse(&(lk_duration){0}, text, err));
+    } else if (key->section != LK_KEYS_SAMPLE && (!*text || strpbrk(text, "\r\n"))) {
+        return lk_fail(err, LK_ERR_USAGE,
+                       "the value is empty or holds a line break; give one line, or leave the key out");
+    }
+    memcpy(out, text, strlen(text) + 1);
+    return LK_OK;
+}
+
+static char *trimmed(char *text) {
+    text += strspn(text, " \t[");
+    for (size_t n = strlen(text); n > 0 && strchr(" \t]", text[n - 1]);) text[--n] = '\0';
+    return text;
+}
+
+static int in_byte_order(const void *a, const void *b) { return strcmp(a, b); }
+
+// Choices and names are sets, so their order and repeats mean nothing.
+static lk_status normalise_list(char *out, const lk_key_info *key, char *text, lk_error *err) {
+    char items[LK_MAX_LIST][MAX_WORD * 4], item[LK_MAX_VALUE];
+    int count = 0;
+    for (char *next; (next = strsep(&text, ","));) {
+        LK_TRY(normalise_item(item, key, trimmed(next), err));
+        if (count == LK_MAX_LIST || strlen(item) >= sizeof *items)
+            return lk_fail(err, LK_ERR_USAGE, "the list is too long; give at most %d items of %zu bytes",
+                           LK_MAX_LIST, sizeof *items - 1);
+        memcpy(items[count++], item, strlen(item) + 1);
+    }
+    const bool is_set = key->type == LK_KEY_CHOICE || key->type == LK_KEY_TEXT;
+    if (is_set) qsort(items, (size_t)count, sizeof *items, in_byte_order);
+    for (int i = 0; i < count; i++)  // only numbers can grow, and 64 of them fit
+        if (!is_set || i == 0 || strcmp(items[i], items[i - 1]) != 0)
+            out = stpcpy(stpcpy(out, i ? "," : ""), items[i]);
+    return LK_OK;
+}
+
+lk_status lk_key_normalise(char out[LK_MAX_VALUE], const lk_key_info *key, const char *value, lk_error *err) {
+    char text[LK_MAX_VALUE];
+    if (snprintf(text, sizeof text, "%s", value) >= LK_MAX_VALUE)
+        return lk_fail(err, LK_ERR_USAGE, "%s: the value is too long; keep it under %d bytes", key->name,
+                       LK_MAX_VALUE);
+    const lk_status status =
+        key->flags & LK_KEY_LIST ? normalise_list(out, key, text, err) : normalise_item(out, key, text, err);
+    return status == LK_OK ? LK_OK : lk_error_within(err, "%s", key->name);
+}

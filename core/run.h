@@ -1,0 +1,66 @@
+// A run: settled once by lk_run_open, then copied into each rank, which adds its own working state.
+#ifndef LK_CORE_RUN_H
+#define LK_CORE_RUN_H
+
+#include <signal.h>
+
+#include "core/engine.h"
+#include "core/setup/dataset.h"
+#include "core/setup/memory.h"
+#include "core/store/logbook.h"
+
+struct lk_run {
+    lk_recipe *recipe;
+    lk_placement placement;
+    lk_path out;
+    lk_dataset data;
+    lk_net *net;
+    lk_plan plan;
+    lk_saving saving;
+    double opened_at;
+
+    lk_checkpoint origin;  // to resume from or to take weights from; closed once it is loaded
+    bool resumed;
+    int64_t first_step;
+    json_t *amendments;
+    size_t old_amendments;  // those after these are this start's
+    double unamended_rate;
+
+    // All that changes as it trains, besides the weights and the optimizer's slots. progress.step is the
+    // clock.
+    lk_progress progress;
+    lk_watch watch;
+
+    bool launched;
+    lk_engine engine;
+    lk_reducer gradients, scores;
+    lk_optimizer optimizer;
+    lk_logbook metrics, trace;
+    int64_t *loaded;
+    bool may_validate, may_save;  // once after each step
+    double saved_at;
+    volatile sig_atomic_t stop_request;
+};
+
+// lk_run_open for a data set of that size, with no data and no net. It cannot be launched.
+lk_run *lk_run_sketch(lk_recipe *recipe, int64_t dataset_size, lk_error *err);
+
+static inline lk_footprint lk_run_footprint(const lk_run *run) {
+    return (lk_footprint){run->net, &run->plan, &run->placement, lk_dataset_bytes(&run->data)};
+}
+
+static inline bool lk_run_stopped_early(const lk_run *run) {
+    return run->plan.early_stop > 0 && run->watch.stale >= run->plan.early_stop;
+}
+
+static inline bool lk_run_amended(const lk_run *run) {
+    return json_array_size(run->amendments) > run->old_amendments;
+}
+
+// Every rank calls these.
+lk_status lk_run_load(lk_run *run, lk_error *err);  // the first weights, or all of a checkpoint
+lk_status lk_run_save(lk_run *run, lk_error *err);  // last.safetensors
+// After a batch gave a value that is not finite: fails, naming the step and the first layer affected.
+lk_status lk_run_blame(lk_run *run, const lk_batch *batch, lk_error *err);
+
+#endif

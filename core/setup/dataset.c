@@ -1,0 +1,94 @@
+#include "core/setup/dataset.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+
+const char *lk_default_model(const char *data_path) { return lk_is_folder(data_path) ? "cnn" : "gpt"; }
+
+const char *lk_usual_context(const char *model) {
+    return model && strcmp(model, "gpt2") == 0 ? "1024" : "64";
+}
+
+lk_status lk_settle_fingerprint(lk_recipe *recipe, const char *key, uint64_t fingerprint, lk_data_use use,
+                                lk_error *err) {
+    lk_recipe_settle(recipe, key, "%016" PRIx64, fingerprint);
+    const lk_entry *entry = lk_recipe_entry(recipe, key);
+    if (use != LK_TO_RESUME || strcmp(entry->settled, entry->inherited) == 0) return LK_OK;
+    const char *path = lk_recipe_path(recipe, key);
+    return lk_fail(err, LK_ERR_DATA,
+                   "%s: %s is not what the run began with (fingerprint %s, not %s); restore the "
+                   "original, or start a run in another --out",
+                   key, path ? path : "the program's source", entry->settled,
+                   *entry->inherited ? entry->inherited : "none");
+}
+
+bool lk_validation_off(lk_recipe *recipe) {
+    const char *split = lk_recipe_peek(recipe, "val-split");
+    return split && lk_parse_real(split, NULL) == 0;
+}
+
+const char *lk_val_path(lk_recipe *recipe, lk_data_use use) {
+    return use == LK_TO_SCORE || lk_validation_off(recipe) ? NULL : lk_recipe_path(recipe, "val");
+}
+
+lk_status lk_settle_val(lk_recipe *recipe, uint64_t val, uint64_t train, lk_data_use use, lk_error *err) {
+    if (val == train)
+        return lk_fail(err, LK_ERR_DATA,
+                       "val: %s is the training data itself; name other data, or use val-split",
+                       lk_recipe_path(recipe, "val"));
+    return lk_settle_fingerprint(recipe, "val", val, use, err);
+}
+
+double lk_val_split(lk_recipe *recipe, double usual, lk_data_use use) {
+    const lk_entry *data = lk_recipe_entry(recipe, "data"), *split = lk_recipe_entry(recipe, "val-split");
+    const bool runs_own = strcmp(data->settled, data->inherited) == 0 && *split->inherited;
+    if (use == LK_TO_SCORE && !runs_own && !split->is_given) return 0;
+    if (!lk_recipe_peek(recipe, "val-split")) lk_recipe_settle_reals(recipe, "val-split", &usual, 1);
+    return lk_recipe_real(recipe, "val-split");
+}
+
+static lk_status check_path(lk_recipe *recipe, const char *key, bool needed, lk_error *err) {
+    const char *path = lk_recipe_path(recipe, key);
+    if (!path && needed)
+        return lk_fail(err, LK_ERR_USAGE,
+                       "%s: it is missing; pass --%s with a folder of IDX images or a text file", key, key);
+    if (path && !lk_exists(path))
+        return lk_fail(err, LK_ERR_DATA, "%s: %s: %s; pass --%s with the right path", key, path,
+                       strerror(errno), key);
+    return LK_OK;
+}
+
+lk_status lk_dataset_open(lk_dataset *d, lk_recipe *recipe, lk_data_use use, const lk_run_state *known,
+                          lk_error *err) {
+    LK_TRY(check_path(recipe, "data", true, err));
+    if (use != LK_TO_SCORE)
+        LK_TRY(check_path(recipe, "val", *lk_recipe_entry(recipe, "val")->inherited, err));
+    const char *path = lk_recipe_path(recipe, "data");
+    const bool images = lk_is_folder(path);
+    if (known->shape.classes && images == (known->shape.context > 0))
+        return lk_fail(err, LK_ERR_DATA,
+                       "data: %s is %s, but the checkpoint was trained on %s; pass that kind of data", path,
+                       images ? "a folder" : "a file", images ? "text" : "images");
+    return (images ? lk_open_images : lk_open_text)(d, recipe, use, known, err);
+}
+
+static void close_part(lk_part_of_data *part) {
+    lk_images_free(&part->images);
+    free(part->tokens.ids);
+}
+
+void lk_dataset_close(lk_dataset *d) {
+    close_part(&d->train);
+    close_part(&d->val);
+    lk_tokenizer_free(&d->tokenizer);
+}
+
+int64_t lk_dataset_bytes(const lk_dataset *d) {
+    const int64_t image_bytes =
+        d->shape.height * d->shape.width * d->shape.channels + (int64_t)sizeof(int32_t);
+    return (d->train.images.count + d->val.images.count) * image_bytes +
+           (d->train.tokens.count + d->val.tokens.count) * (int64_t)sizeof(int32_t);
+}

@@ -1,0 +1,34 @@
+#include "core/setup/model.h"
+
+#include "base/error.h"
+
+// The built-in readers fill exactly two inputs.
+static void check_inputs(lk_net *net, const lk_data_shape *data) {
+    const bool text = data->context > 0;
+    const int64_t sizes[] = {text ? data->context : data->height * data->width * data->channels,
+                             text ? data->context : 1};
+    const lk_dtype types[] = {text ? LK_I32 : LK_F32, LK_I32};
+    bool fit = net->input_count == 2;
+    for (int i = 0; i < 2 && fit; i++)
+        fit = lk_size(net->inputs[i]) == sizes[i] && net->inputs[i]->dtype == types[i];
+    if (!fit)
+        lk_net_fail(net, "its inputs are not those of the data; declare %s",
+                    text ? "lk_tokens of the context's length twice"
+                         : "lk_floats of an image's size, then lk_tokens of 1");
+}
+
+lk_status lk_model_build(lk_net **net, const lk_run_opts *model, lk_recipe *recipe,
+                         const lk_data_shape *shape, bool trainable, lk_error *err) {
+    if (!(*net = lk_net_new((uint64_t)lk_recipe_int(recipe, "seed"), err))) return err->status;
+
+    // Only a builder that reads `model` makes it part of the run, so its default is a loan until then.
+    lk_entry *name = lk_recipe_entry(recipe, "model");
+    const bool lent = !lk_recipe_peek(recipe, "model");
+    if (lent) snprintf(name->inherited, sizeof name->inherited, "%s", shape->context ? "gpt" : "cnn");
+    if (model->model(*net, recipe, shape, model->user) != LK_OK)
+        lk_net_fail(*net, "its builder failed; see why it did");
+    if (lent) *name->inherited = '\0';
+
+    if (shape->classes) check_inputs(*net, shape);
+    return lk_net_lay_out(*net, trainable ? lk_recipe_text(recipe, "freeze") : "", trainable, err);
+}

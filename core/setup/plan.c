@@ -1,0 +1,230 @@
+#include "core/setup/plan.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/error.h"
+
+enum { FEWEST_FOR_BATCHNORM = 12, MOST_MICRO_BATCH_TOKENS = 8192 };
+static const double MOST_POSITIONS = 0x1p61;
+
+static bool is_given(lk_recipe *recipe, const char *key) { return lk_recipe_entry(recipe, key)->is_given; }
+
+static lk_unit unit_of(const char *text) {
+    lk_duration duration = {0};
+    lk_duration_parse(&duration, text, &(lk_error){0});  // it was checked when it was set
+    return duration.unit;
+}
+
+// ---- Batches and the run's length.
+
+static lk_status read_batch(int64_t *batch, lk_recipe *recipe, const lk_facts *facts, int ranks,
+                            lk_error *err) {
+    if (is_given(recipe, "per-rank-batch"))  // a resume inherits the batch, whatever its ranks
+        lk_recipe_default(recipe, "batch", "%" PRId64, lk_recipe_int(recipe, "per-rank-batch") * ranks);
+    const char *text = lk_recipe_text(recipe, "batch");
+    lk_duration size;
+    LK_TRY(lk_duration_parse(&size, text, err));
+    if (size.unit != LK_NO_UNIT && size.unit != LK_SAMPLES && size.unit != LK_TOKENS)
+        return lk_fail(err, LK_ERR_USAGE,
+                       "batch: %s is no size; give samples, as in 64, or tokens, as in 4096tokens", text);
+    const double amount = lk_duration_amount(size);
+    if (amount < 1 || amount != floor(amount))
+        return lk_fail(err, LK_ERR_USAGE, "batch: %s is out of range; use a whole number of 1 or more", text);
+
+    const lk_time_scale one_per_sample = {.samples_per_step = 1,
+                                          .tokens_per_sample = facts->tokens_per_sample};
+    LK_TRY(lk_recipe_steps(recipe, "batch", &one_per_sample, batch, NULL, err));
+    if (*batch <= LK_MAX_LEAVES) return LK_OK;
+    return lk_fail(err, LK_ERR_USAGE, "batch: %" PRId64 " is out of range; use at most %" PRId64, *batch,
+                   LK_MAX_LEAVES);
+}
+
+static int64_t usual_micro_batch(int64_t batch, lk_recipe *recipe, const lk_facts *facts) {
+    int64_t size = lk_ceil_div(batch, 8);
+    while (facts->has_batchnorm && size < FEWEST_FOR_BATCHNORM) size *= 2;
+    if (facts->tokens_per_sample)
+        size = lk_min(size, lk_max(MOST_MICRO_BATCH_TOKENS / facts->tokens_per_sample, 1));
+    return is_given(recipe, "per-rank-batch") ? lk_min(size, lk_recipe_int(recipe, "per-rank-batch")) : size;
+}
+
+static lk_status read_sampler(lk_plan *plan, lk_recipe *recipe, const lk_facts *facts, int ranks,
+                              lk_error *err) {
+    lk_sampler *s = &plan->sampler;
+    LK_TRY(read_batch(&s->batch, recipe, facts, ranks, err));
+    lk_recipe_default(recipe, "micro-batch", "%" PRId64, usual_micro_batch(s->batch, recipe, facts));
+    plan->micro_batch = lk_min(lk_recipe_int(recipe, "micro-batch"), s->batch);
+    lk_recipe_settle(recipe, "micro-batch", "%" PRId64, plan->micro_batch);
+
+    lk_recipe_default(recipe, "epoch-size", "%" PRId64, facts->dataset_size);
+    s->dataset_size = facts->dataset_size;
+    s->epoch_size = lk_recipe_int(recipe, "epoch-size");
+    s->drop_last = lk_recipe_bool(recipe, "drop-last");
+    s->shuffle = lk_recipe_bool(recipe, "shuffle");
+    s->seed = (uint64_t)lk_recipe_int(recipe, "seed");
+    if (lk_steps_per_epoch(s) > 0) return LK_OK;
+    return lk_fail(err, LK_ERR_USAGE,
+                   "drop-last: an epoch of %" PRId64 " samples holds no whole batch of %" PRId64
+                   "; lower batch, or turn drop-last off",
+                   s->epoch_size, s->batch);
+}
+
+static lk_status read_length(lk_plan *plan, bool *in_epochs, lk_recipe *recipe, lk_error *err) {
+    const bool by_epochs = is_given(recipe, "epochs") || !lk_recipe_peek(recipe, "steps");
+    const char *key = by_epochs ? "epochs" : "steps";
+    if (by_epochs) lk_recipe_default(recipe, "epochs", "1");
+    lk_duration length;
+    LK_TRY(lk_duration_parse(&length, lk_recipe_text(recipe, key), err));
+    if (by_epochs && length.unit == LK_NO_UNIT) length.unit = LK_EPOCHS;
+    *in_epochs = length.unit == LK_EPOCHS;
+
+    int64_t steps;
+    if (lk_duration_steps(&steps, length, &plan->scale, err)) return lk_error_within(err, "%s", key);
+    if (steps == 0 || (double)steps * (double)plan->sampler.batch > MOST_POSITIONS)
+        return lk_fail(err, LK_ERR_USAGE,
+                       "%s: a run of %" PRId64 " steps is out of range; train for at least one "
+                       "step and at most 2^61 samples",
+                       key, steps);
+    lk_recipe_settle(recipe, "steps", "%" PRId64, steps);
+    plan->scale.total_steps = steps;
+    return LK_OK;
+}
+
+// ---- The schedule.
+
+static lk_status require(lk_recipe *recipe, const char *key, const char *example, lk_error *err) {
+    if (lk_recipe_peek(recipe, key)) return LK_OK;
+    return lk_fail(err, LK_ERR_USAGE, "%s: schedule %s needs it; add it, as in --%s %s", key,
+                   lk_recipe_text(recipe, "schedule"), key, example);
+}
+
+// In a recipe that counts in epochs, a bare 30 could mean either, and a wrong guess would ruin the run.
+static lk_status require_units(lk_recipe *recipe, const char *key, lk_error *err) {
+    const lk_entry *entry = lk_recipe_entry(recipe, key);
+    if (!entry->is_given || strcmp(entry->given, entry->inherited) == 0) return LK_OK;
+    char text[LK_MAX_VALUE], *rest = memcpy(text, entry->given, sizeof text);
+    for (const char *item; (item = strsep(&rest, ","));)
+        if (unit_of(item) == LK_NO_UNIT)
+            return lk_fail(err, LK_ERR_USAGE,
+                           "%s: the run's length is in epochs, so %s could mean steps or epochs; "
+                           "write %sepochs or %ssteps",
+                           key, item, item, item);
+    return LK_OK;
+}
+
+static lk_status read_drops(lk_plan *plan, lk_recipe *recipe, bool in_epochs, lk_error *err) {
+    lk_schedule *s = &plan->schedule;
+    if (s->curve == LK_WSD) {
+        LK_TRY(require(recipe, "decay", "10%", err));
+        return lk_recipe_steps(recipe, "decay", &plan->scale, &s->decay, NULL, err);
+    }
+    if (s->curve != LK_STEP && s->curve != LK_MULTISTEP && s->curve != LK_PLATEAU) return LK_OK;
+    s->gamma = lk_recipe_real(recipe, "gamma");
+    if (s->curve == LK_PLATEAU) {
+        plan->patience = lk_recipe_int(recipe, "patience");
+        return require(recipe, "patience", "2", err);
+    }
+    const char *key = s->curve == LK_STEP ? "period" : "milestones";
+    LK_TRY(require(recipe, key, s->curve == LK_STEP ? "30epochs" : "50%,75%", err));
+    if (in_epochs) LK_TRY(require_units(recipe, key, err));
+    if (s->curve == LK_STEP) return lk_recipe_steps(recipe, key, &plan->scale, &s->period, NULL, err);
+    return lk_recipe_steps(recipe, key, &plan->scale, s->milestones, &s->milestone_count, err);
+}
+
+// The recipe keeps lr unscaled and the schedule knows only the scaled one, so neither can replace the other.
+static lk_status read_lr_scale(double *factor, lk_recipe *recipe, int64_t batch, lk_error *err) {
+    const char *rule = lk_recipe_text(recipe, "lr-scale");
+    *factor = 1;
+    if (strcmp(rule, "none") == 0) return LK_OK;
+    if (is_given(recipe, "per-rank-batch"))
+        lk_recipe_default(recipe, "lr-base-batch", "%s", lk_recipe_text(recipe, "per-rank-batch"));
+    const int64_t base_batch = lk_recipe_int(recipe, "lr-base-batch");
+    if (!base_batch)
+        return lk_fail(err, LK_ERR_USAGE,
+                       "lr-base-batch: lr-scale needs it; set it to the batch that lr was tuned for");
+    *factor = (double)batch / (double)base_batch;
+    if (strcmp(rule, "sqrt") == 0) *factor = sqrt(*factor);
+    return LK_OK;
+}
+
+static lk_status read_schedule(lk_plan *plan, lk_recipe *recipe, bool in_epochs, lk_error *err) {
+    lk_schedule *s = &plan->schedule;
+    double factor;
+    LK_TRY(read_lr_scale(&factor, recipe, plan->sampler.batch, err));
+    s->curve = (lk_curve)lk_recipe_choice(recipe, "schedule");
+    s->base = lk_recipe_real(recipe, "lr") * factor;
+    if (s->curve != LK_CONSTANT) s->minimum = lk_recipe_real(recipe, "min-lr") * factor;
+    s->steps = plan->scale.total_steps;
+    s->interval =
+        strcmp(lk_recipe_text(recipe, "lr-interval"), "epoch") == 0 ? plan->scale.steps_per_epoch : 1;
+    LK_TRY(lk_recipe_steps(recipe, "warmup", &plan->scale, &s->warmup, NULL, err));
+    if (s->warmup > 0) s->warmup_from = lk_recipe_real(recipe, "warmup-from");
+    LK_TRY(read_drops(plan, recipe, in_epochs, err));
+    return lk_schedule_check(s, err);
+}
+
+// ---- The optimizer and validation.
+
+static lk_status read_optimizer(lk_optimizer_config *c, lk_recipe *recipe, lk_error *err) {
+    c->weight_decay = lk_recipe_real(recipe, "weight-decay");
+    c->clip = lk_recipe_real(recipe, "clip");
+    c->adam = strcmp(lk_recipe_text(recipe, "optimizer"), "adamw") == 0;
+    if (c->adam) {
+        c->eps = lk_recipe_real(recipe, "eps");
+        if (lk_recipe_list(recipe, "betas", c->betas, 2) == 2) return LK_OK;
+        return lk_fail(err, LK_ERR_USAGE, "betas: AdamW has two; write them as in 0.9,0.999");
+    }
+    c->momentum = lk_recipe_real(recipe, "momentum");
+    c->nesterov = lk_recipe_bool(recipe, "nesterov");
+    if (!c->nesterov || c->momentum > 0) return LK_OK;
+    return lk_fail(err, LK_ERR_USAGE,
+                   "nesterov: it needs momentum, which is 0; set momentum, for example to 0.9");
+}
+
+static lk_status read_validation(lk_plan *plan, lk_recipe *recipe, const lk_facts *facts, lk_error *err) {
+    if (!facts->validates && plan->schedule.curve == LK_PLATEAU)
+        return lk_fail(err, LK_ERR_USAGE,
+                       "schedule: plateau follows the validation loss, but this run has no "
+                       "validation; set val-split above 0, or choose another schedule");
+    if (!facts->validates) return LK_OK;
+    plan->early_stop = lk_recipe_int(recipe, "early-stop");
+    lk_recipe_default(recipe, "eval-every", "%s",
+                      plan->scale.total_steps > plan->scale.steps_per_epoch ? "1epochs" : "10%");
+    return lk_recipe_steps(recipe, "eval-every", &plan->scale, &plan->eval_every, NULL, err);
+}
+
+lk_status lk_plan_read(lk_plan *plan, lk_recipe *recipe, const lk_facts *facts, int ranks, lk_error *err) {
+    *plan = (lk_plan){.patience = -1};
+    LK_TRY(read_sampler(plan, recipe, facts, ranks, err));
+    plan->scale = (lk_time_scale){.steps_per_epoch = lk_steps_per_epoch(&plan->sampler),
+                                  .samples_per_step = plan->sampler.batch,
+                                  .tokens_per_sample = facts->tokens_per_sample};
+    bool in_epochs;
+    LK_TRY(read_length(plan, &in_epochs, recipe, err));
+    LK_TRY(read_schedule(plan, recipe, in_epochs, err));
+    LK_TRY(read_optimizer(&plan->optimizer, recipe, err));
+    if (facts->classifies) plan->smoothing = lk_recipe_real(recipe, "label-smoothing");
+    plan->native_reduce = strcmp(lk_recipe_text(recipe, "reduce"), "native") == 0;
+    lk_recipe_text(recipe, "precision");  // both choices are fp32 on a CPU
+    return read_validation(plan, recipe, facts, err);
+}
+
+int64_t lk_step_size(const lk_plan *plan, int last) {
+    const bool reached = last && plan->scale.total_steps >= plan->scale.steps_per_epoch;
+    return lk_length(lk_step_positions(&plan->sampler, reached ? plan->scale.steps_per_epoch - 1 : 0));
+}
+
+lk_status lk_plan_check_statistics(const lk_plan *plan, const lk_net *net, lk_error *err) {
+    for (const lk_tensor *t = net->tensors; t < net->tensors + net->tensor_count; t++) {
+        if (t->role != LK_ROLE_STATISTIC || t->frozen || t->observed > 1) continue;
+        for (int last = 0; last < 2; last++)
+            if (lk_step_size(plan, last) / lk_step_micro_batches(plan, last) == 1)
+                return lk_fail(err, LK_ERR_USAGE,
+                               "layer %s: %s has a micro-batch of one sample, which gives this "
+                               "batch norm one value per channel; %s",
+                               net->layers[t->maker].name, last ? "each epoch's last step" : "each step",
+                               last ? "set drop-last, or change batch"
+                                    : "raise batch and micro-batch (drop-last does not help)");
+    }
+    return LK_OK;
+}

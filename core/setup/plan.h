@@ -1,0 +1,42 @@
+// The recipe's keys as the numbers that drive a run. Nothing here knows where it will run: the ranks of the
+// first start enter once, through per-rank-batch.
+#ifndef LK_CORE_SETUP_PLAN_H
+#define LK_CORE_SETUP_PLAN_H
+
+#include "core/optimizer.h"
+#include "core/recipe/recipe.h"
+#include "data/sampler.h"
+#include "sched/schedule.h"
+
+// What the plan needs to know of the data and the model.
+typedef struct lk_facts {
+    int64_t dataset_size;
+    int64_t tokens_per_sample;  // 0 for images
+    bool validates, has_batchnorm, classifies;
+} lk_facts;
+
+typedef struct lk_plan {
+    lk_sampler sampler;
+    lk_time_scale scale;
+    int64_t micro_batch;
+    lk_schedule schedule;
+    lk_optimizer_config optimizer;
+    double smoothing;
+    bool native_reduce;
+    int64_t eval_every;  // 0: only after the last step
+    int64_t early_stop;  // 0: never
+    int64_t patience;    // negative without a plateau schedule
+} lk_plan;
+
+lk_status lk_plan_read(lk_plan *plan, lk_recipe *recipe, const lk_facts *facts, int ranks, lk_error *err);
+
+// The samples of an epoch's first step (0) and of its last (1), which may be short.
+int64_t lk_step_size(const lk_plan *plan, int last);
+static inline int64_t lk_step_micro_batches(const lk_plan *plan, int last) {
+    return lk_ceil_div(lk_step_size(plan, last), plan->micro_batch);
+}
+
+// Refuses a plan that would give a batch norm one value per channel.
+lk_status lk_plan_check_statistics(const lk_plan *plan, const lk_net *net, lk_error *err);
+
+#endif

@@ -1,0 +1,35 @@
+// Who owns which blocks of a flat array. The blocks are cut into buckets, which ranks exchange one at a
+// time, and each rank owns a run of whole blocks in every bucket. No sum depends on these cuts.
+#ifndef LK_CORE_SHARDS_H
+#define LK_CORE_SHARDS_H
+
+#include "base/arith.h"
+
+enum { LK_BUCKET_BLOCKS = 4096 };  // 16 MiB
+
+typedef struct lk_shards {
+    int64_t blocks, bucket_blocks;
+    int ranks;
+} lk_shards;
+
+// Bucket 0 is the block of totals alone: every rank needs it, and validation needs nothing else.
+static inline int64_t lk_bucket_count(const lk_shards *s) {
+    return 1 + lk_ceil_div(s->blocks - 1, s->bucket_blocks);
+}
+
+static inline lk_range lk_bucket(const lk_shards *s, int64_t bucket) {
+    const int64_t end = 1 + bucket * s->bucket_blocks;
+    return lk_overlap((lk_range){end - s->bucket_blocks, end}, (lk_range){0, s->blocks});
+}
+
+static inline lk_range lk_owned(const lk_shards *s, int64_t bucket, int rank) {
+    return lk_part(lk_bucket(s, bucket), rank, s->ranks);
+}
+
+static inline int64_t lk_owned_blocks(const lk_shards *s, int rank) {
+    int64_t blocks = 0;
+    for (int64_t b = 0; b < lk_bucket_count(s); b++) blocks += lk_length(lk_owned(s, b, rank));
+    return blocks;
+}
+
+#endif

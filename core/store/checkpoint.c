@@ -1,0 +1,126 @@
+#include "core/store/checkpoint.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/error.h"
+#include "core/store/folder.h"
+
+static const char FORMAT[] = "lockstep.format";
+
+// The state as Jansson packs and unpacks it, with the numbers passed as they stand in the structs.
+_Static_assert(sizeof(json_int_t) == sizeof(int64_t), "Jansson needs 64-bit integers");
+#define STATE_FORMAT(real) "{sI sI sI so so so s{sI s" real " sI sI sI} s{sI sI sI sI sI} so}"
+
+json_t *lk_layers_to_json(const lk_net *net) {
+    json_t *layers = json_array();
+    for (const lk_layer *layer = net->layers; layer < net->layers + net->layer_count; layer++)
+        json_array_append_new(layers, json_pack("{ss ss}", "name", layer->name, "type", layer->type.name));
+    return layers;
+}
+
+static json_t *tokenizer_to_json(const lk_tokenizer *tokenizer) {
+    if (!tokenizer->vocab) return json_null();
+    if (!tokenizer->alphabet) return json_pack("{ss}", "type", "byte");
+    json_t *alphabet = json_array();
+    for (int64_t i = 0; i < tokenizer->vocab; i++)
+        json_array_append_new(alphabet, json_integer(tokenizer->alphabet[i]));
+    return json_pack("{ss so}", "type", "char", "code_points", alphabet);
+}
+
+// The format allows only strings as metadata, so each value is JSON within a string.
+json_t *lk_state_to_metadata(const lk_run_state *s, lk_error *err) {
+    const lk_watch *w = &s->watch;
+    const lk_data_shape *d = &s->shape;
+    json_t *metadata = json_pack(
+        STATE_FORMAT("f"), FORMAT, lk_json_int(LK_FORMAT), "step", s->step, "samples", s->samples, "recipe",
+        json_incref(s->recipe), "layers", json_incref(s->layers), "amendments", json_incref(s->amendments),
+        "validation", "best_step", w->best_step, "best_loss", w->best_loss, "stale", w->stale, "waited",
+        w->waited, "drops", w->drops, "data", "height", d->height, "width", d->width, "channels", d->channels,
+        "context", d->context, "classes", d->classes, "tokenizer", tokenizer_to_json(&s->tokenizer));
+    const char *key;
+    json_t *value;
+    json_object_foreach(metadata, key, value) {
+        char *text = lk_json_dump(json_incref(value), err);
+        const int failed = json_object_set_new(metadata, key, text ? json_string(text) : NULL);
+        free(text);
+        if (!failed) continue;
+        json_decref(metadata);
+        return NULL;
+    }
+    return metadata;
+}
+
+static bool read_tokenizer(lk_tokenizer *tokenizer, const json_t *stored, lk_error *err) {
+    if (json_is_null(stored)) return true;
+    const char *type = json_string_value(json_object_get(stored, "type"));
+    if (type && strcmp(type, "byte") == 0) {
+        *tokenizer = LK_BYTE_TOKENIZER;
+        return true;
+    }
+    const json_t *points = json_object_get(stored, "code_points");
+    tokenizer->vocab = (int64_t)json_array_size(points);
+    if (!(tokenizer->alphabet = lk_alloc(tokenizer->vocab, sizeof *tokenizer->alphabet, err))) return false;
+    for (int64_t i = 0; i < tokenizer->vocab; i++) {
+        const json_int_t point = json_integer_value(json_array_get(points, (size_t)i));
+        if (point < (i ? tokenizer->alphabet[i - 1] + 1 : 0) || point > 0x10FFFF) return false;
+        tokenizer->alphabet[i] = (int32_t)point;
+    }
+    return tokenizer->vocab > 0;
+}
+
+static bool read_state(lk_run_state *s, const json_t *metadata, lk_error *err) {
+    json_t *all = json_object(), *value, *recipe, *layers, *amendments, *tokenizer;
+    const char *key;
+    json_object_foreach((json_t *)metadata, key, value) {
+        json_object_set_new(all, key, json_loads(json_string_value(value), JSON_DECODE_ANY, NULL));
+    }
+    lk_watch *w = &s->watch;
+    lk_data_shape *d = &s->shape;
+    const bool complete =
+        0 == json_unpack(all, STATE_FORMAT("F"), FORMAT, &(json_int_t){0}, "step", &s->step, "samples",
+                         &s->samples, "recipe", &recipe, "layers", &layers, "amendments", &amendments,
+                         "validation", "best_step", &w->best_step, "best_loss", &w->best_loss, "stale",
+                         &w->stale, "waited", &w->waited, "drops", &w->drops, "data", "height", &d->height,
+                         "width", &d->width, "channels", &d->channels, "context", &d->context, "classes",
+                         &d->classes, "tokenizer", &tokenizer);
+    const bool valid = complete && s->step >= 0 && json_is_object(s->recipe = json_incref(recipe)) &&
+                       json_is_array(s->layers = json_incref(layers)) &&
+                       json_is_array(s->amendments = json_incref(amendments)) &&
+                       read_tokenizer(&s->tokenizer, tokenizer, err) &&
+                       (!s->tokenizer.vocab || s->tokenizer.vocab == d->classes);
+    json_decref(all);
+    return valid;
+}
+
+lk_status lk_checkpoint_open(lk_checkpoint *c, const char *path, lk_error *err) {
+    *c = (lk_checkpoint){0};
+    lk_path file = lk_path_of("%s", path);
+    if (lk_is_folder(path)) file = lk_join(path, lk_exists(lk_join(path, LK_BEST).text) ? LK_BEST : LK_LAST);
+    LK_TRY(lk_tensor_file_open(&c->file, file.text, err));
+
+    const json_t *metadata = c->file.metadata;
+    const char *format = json_string_value(json_object_get(metadata, FORMAT));
+    const char *checksum = json_string_value(json_object_get(metadata, "checksum"));
+    c->checksum = lk_tensor_file_checksum(&c->file);
+    c->plain = !format && !(checksum && json_object_get(metadata, "recipe"));
+    if (c->plain) return LK_OK;
+    if (format && strtol(format, NULL, 10) > LK_FORMAT)
+        return lk_fail(err, LK_ERR_DATA,
+                       "%s: it has format %s, and this release reads up to %d; upgrade lockstep", file.text,
+                       format, LK_FORMAT);
+    if (!checksum || strcmp(checksum, lk_path_of("%08" PRIx32, c->checksum).text) != 0)
+        return lk_damaged(&c->file, err, "its content does not match its checksum");
+    return read_state(&c->state, metadata, err) ? LK_OK
+                                                : lk_damaged(&c->file, err, "its metadata is incomplete");
+}
+
+void lk_checkpoint_close(lk_checkpoint *c) {
+    lk_tensor_file_close(&c->file);
+    json_decref(c->state.recipe);
+    json_decref(c->state.layers);
+    json_decref(c->state.amendments);
+    lk_tokenizer_free(&c->state.tokenizer);
+    *c = (lk_checkpoint){0};
+}

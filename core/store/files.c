@@ -1,0 +1,99 @@
+#include "core/store/files.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
+#include <stdarg.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+
+lk_path lk_path_of(const char *format, ...) {
+    lk_path path;
+    va_list args;
+    va_start(args, format);
+    vsnprintf(path.text, sizeof path.text, format, args);
+    va_end(args);
+    return path;
+}
+
+lk_path lk_join(const char *folder, const char *name) {
+    return lk_path_of("%s%s%s", folder, *folder && folder[strlen(folder) - 1] != '/' ? "/" : "", name);
+}
+
+bool lk_exists(const char *path) { return access(path, F_OK) == 0; }
+
+bool lk_is_folder(const char *path) {
+    struct stat info;
+    return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
+}
+
+lk_status lk_write_failed(const char *path, lk_error *err) {
+    return lk_fail(err, LK_ERR_RUN,
+                   "%s: cannot write it: %s; free some space or allow writing there, then resume", path,
+                   strerror(errno));
+}
+
+lk_status lk_new_file_begin(lk_new_file *f, const char *path, lk_error *err) {
+    f->path = lk_path_of("%s", path);
+    f->temporary = lk_path_of("%s.tmp", path);
+    f->file = fopen(f->temporary.text, "wbe");
+    return f->file ? LK_OK : lk_write_failed(path, err);
+}
+
+// A rename lasts through a power cut only once its folder is synced. Some file systems cannot do that.
+static bool sync_folder_of(lk_path path) {
+    const int folder = open(dirname(path.text), O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (folder < 0) return false;
+    const bool synced = fsync(folder) == 0 || errno == EINVAL;
+    close(folder);
+    return synced;
+}
+
+lk_status lk_new_file_end(lk_new_file *f, lk_status status, lk_error *err) {
+    if (status == LK_OK && (fflush(f->file) || ferror(f->file) || fsync(fileno(f->file))))
+        status = lk_write_failed(f->path.text, err);
+    if (fclose(f->file) && status == LK_OK) status = lk_write_failed(f->path.text, err);
+    if (status == LK_OK && (rename(f->temporary.text, f->path.text) || !sync_folder_of(f->path)))
+        status = lk_write_failed(f->path.text, err);
+    if (status != LK_OK) unlink(f->temporary.text);
+    return status;
+}
+
+lk_status lk_copy_file(const char *to, const char *from, lk_error *err) {
+    FILE *source = fopen(from, "rbe");
+    if (!source) return lk_write_failed(to, err);
+    lk_new_file copy;
+    lk_status status = lk_new_file_begin(&copy, to, err);
+    if (status == LK_OK) {
+        char chunk[1 << 16];
+        for (size_t size; !ferror(copy.file) && (size = fread(chunk, 1, sizeof chunk, source));)
+            fwrite(chunk, 1, size, copy.file);
+        status = lk_new_file_end(&copy, ferror(source) ? lk_write_failed(to, err) : LK_OK, err);
+    }
+    fclose(source);
+    return status;
+}
+
+lk_status lk_map(lk_mapping *mapping, const char *path, lk_error *err) {
+    *mapping = (lk_mapping){0};
+    struct stat info;
+    const int file = open(path, O_RDONLY | O_CLOEXEC);
+    void *bytes = MAP_FAILED;
+    if (file >= 0 && fstat(file, &info) == 0)
+        bytes = info.st_size ? mmap(NULL, (size_t)info.st_size, PROT_READ, MAP_PRIVATE, file, 0) : NULL;
+    if (bytes == MAP_FAILED)
+        lk_error_set(err, LK_ERR_DATA, "%s: cannot read it: %s; check the path", path, strerror(errno));
+    else
+        *mapping = (lk_mapping){bytes, info.st_size, info.st_ino};
+    if (file >= 0) close(file);
+    return bytes == MAP_FAILED ? LK_ERR_DATA : LK_OK;
+}
+
+void lk_unmap(lk_mapping *mapping) {
+    if (mapping->bytes) munmap((void *)mapping->bytes, (size_t)mapping->size);
+    mapping->bytes = NULL;
+}

@@ -1,0 +1,43 @@
+// Files that appear whole or not at all, and files read through memory.
+#ifndef LK_CORE_STORE_FILES_H
+#define LK_CORE_STORE_FILES_H
+
+#include <limits.h>
+#include <stdio.h>
+
+#include "lockstep.h"
+
+typedef struct lk_path {
+    char text[PATH_MAX];
+} lk_path;
+
+lk_path lk_path_of(const char *format, ...) LK_PRINTF(1, 2);
+lk_path lk_join(const char *folder, const char *name);
+bool lk_exists(const char *path);
+bool lk_is_folder(const char *path);
+
+// The error for a failed write, from errno.
+lk_status lk_write_failed(const char *path, lk_error *err);
+
+// Write to `file`. It lies beside `path` until it is synced and renamed over it.
+typedef struct lk_new_file {
+    lk_path path, temporary;
+    FILE *file;
+} lk_new_file;
+
+lk_status lk_new_file_begin(lk_new_file *f, const char *path, lk_error *err);
+// Commits the file if `status` is LK_OK, and otherwise removes it and returns `status`.
+lk_status lk_new_file_end(lk_new_file *f, lk_status status, lk_error *err);
+
+lk_status lk_copy_file(const char *to, const char *from, lk_error *err);
+
+typedef struct lk_mapping {
+    const char *bytes;  // NULL for an empty file
+    int64_t size;
+    uint64_t inode;  // changes when the file is replaced
+} lk_mapping;
+
+lk_status lk_map(lk_mapping *mapping, const char *path, lk_error *err);
+void lk_unmap(lk_mapping *mapping);
+
+#endif

@@ -1,0 +1,167 @@
+#include "core/store/folder.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <fnmatch.h>
+#include <inttypes.h>
+#include <stdlib.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "base/error.h"
+#include "core/store/checkpoint.h"
+#include "core/store/logbook.h"
+
+// ---- recipe.ini.
+
+static bool has_own_recipe(const char *folder) {
+    FILE *file = fopen(lk_join(folder, LK_RECIPE).text, "re");
+    if (!file) return false;
+    char line[256];
+    const bool own = fgets(line, sizeof line, file) &&
+                     strncmp(line, LK_RECIPE_FIRST_LINE, strlen(LK_RECIPE_FIRST_LINE) - 1) == 0;
+    fclose(file);
+    return own;
+}
+
+typedef enum recalled { PATHS, BATCH, EVERYTHING } recalled;
+
+static lk_status recall(const char *folder, lk_recipe *recipe, recalled what, lk_error *err) {
+    if (!has_own_recipe(folder)) return LK_OK;
+    lk_recipe *written = lk_recipe_new(err);
+    if (!written) return err->status;
+    const lk_status status = lk_recipe_read(written, lk_join(folder, LK_RECIPE).text, err);
+    for (int i = 0; i < lk_key_count && status == LK_OK; i++) {
+        const bool path = lk_keys[i].type == LK_KEY_PATH, batch = strcmp(lk_keys[i].name, "batch") == 0;
+        if (!written->entries[i].is_given || !lk_key_is_stored(&lk_keys[i])) continue;
+        if (what == EVERYTHING || (what == PATHS ? path : batch))
+            memcpy(path ? recipe->entries[i].remembered_path : recipe->entries[i].inherited,
+                   written->entries[i].given, LK_MAX_VALUE);
+    }
+    lk_recipe_free(written);
+    return status;
+}
+
+lk_status lk_folder_recall_paths(const char *folder, lk_recipe *recipe, lk_error *err) {
+    return recall(folder, recipe, PATHS, err);
+}
+
+lk_status lk_folder_recall_start(const char *folder, lk_recipe *recipe, lk_error *err) {
+    if (!lk_recipe_path(recipe, "data")) return recall(folder, recipe, EVERYTHING, err);
+    return lk_recipe_peek(recipe, "per-rank-batch") ? recall(folder, recipe, BATCH, err) : LK_OK;
+}
+
+lk_status lk_folder_write_recipe(const char *folder, lk_recipe *recipe, lk_error *err) {
+    lk_new_file out;
+    LK_TRY(lk_new_file_begin(&out, lk_join(folder, LK_RECIPE).text, err));
+    lk_recipe_write(recipe, out.file);
+    return lk_new_file_end(&out, LK_OK, err);
+}
+
+// ---- Listing.
+
+typedef struct listing {
+    struct dirent **entries;  // in the order of the numbers in their names
+    int count;
+} listing;
+
+static listing list(const char *folder, const char *pattern) {
+    listing found = {0};
+    const int all = scandir(folder, &found.entries, NULL, versionsort);
+    for (int i = 0; i < all; i++) {
+        if (fnmatch(pattern, found.entries[i]->d_name, FNM_EXTMATCH) == 0)
+            found.entries[found.count++] = found.entries[i];
+        else
+            free(found.entries[i]);
+    }
+    return found;
+}
+
+static void free_listing(listing *found) {
+    for (int i = 0; i < found->count; i++) free(found->entries[i]);
+    free(found->entries);
+}
+
+#define KEPT_CHECKPOINTS "step-+([0-9])"
+
+// ---- Claiming.
+
+static lk_status refuse_unless_new(const char *folder, bool resume, lk_error *err) {
+    listing found = list(folder, "@(last|best|" KEPT_CHECKPOINTS ").safetensors");
+    if (found.count && !resume)
+        lk_error_set(
+            err, LK_ERR_USAGE,
+            "%s: it holds a checkpoint already; add --resume to go on from it, or choose another --out",
+            folder);
+    else if (found.count)
+        lk_error_set(err, LK_ERR_DATA,
+                     "%s: it has %s but no " LK_LAST "; copy one to that name to go on from it", folder,
+                     found.entries[found.count - 1]->d_name);
+    free_listing(&found);
+    return found.count ? err->status : LK_OK;
+}
+
+static lk_status lock_folder(const char *folder, int *lock, lk_error *err) {
+    for (size_t end = 1; end <= strlen(folder); end++)
+        if (folder[end] == '/' || !folder[end]) mkdir(lk_path_of("%.*s", (int)end, folder).text, 0777);
+    const int cause = errno;
+    *lock = open(folder, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
+    if (*lock < 0 || access(folder, W_OK) != 0)
+        return lk_fail(err, LK_ERR_USAGE, "%s: cannot write a run there: %s; choose another --out", folder,
+                       strerror(errno == ENOENT ? cause : errno));
+    if (flock(*lock, LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK)  // not every file system has locks
+        return lk_fail(err, LK_ERR_USAGE,
+                       "%s: another run is writing there; wait for it, or choose another --out", folder);
+    return LK_OK;
+}
+
+lk_status lk_folder_claim(const char *folder, const lk_mapping *resumed, bool resume, int *lock,
+                          lk_error *err) {
+    LK_TRY(lock_folder(folder, lock, err));
+    struct stat last;
+    if (resumed && (stat(lk_join(folder, LK_LAST).text, &last) != 0 || last.st_ino != resumed->inode))
+        return lk_fail(err, LK_ERR_USAGE,
+                       "%s: another run saved there while this one was starting; run the command again",
+                       folder);
+    if (!resumed) LK_TRY(refuse_unless_new(folder, resume, err));
+    if (lk_exists(lk_join(folder, LK_RECIPE).text) && !has_own_recipe(folder))
+        return lk_fail(err, LK_ERR_USAGE,
+                       "%s: the run would replace this file, which lockstep did not write; rename "
+                       "it, or choose another --out",
+                       lk_join(folder, LK_RECIPE).text);
+    return LK_OK;
+}
+
+// ---- Logs and copies.
+
+lk_status lk_folder_cut_logs(const char *folder, int64_t step, lk_error *err) {
+    listing logs = list(folder, "@(" LK_METRICS "|" LK_STARTS "|samples.+([0-9]).jsonl)");
+    lk_status status = LK_OK;
+    for (int i = 0; i < logs.count && status == LK_OK; i++)
+        status = lk_logbook_cut(lk_join(folder, logs.entries[i]->d_name).text, step, err);
+    free_listing(&logs);
+    return status;
+}
+
+lk_status lk_folder_make_best(const char *folder, lk_error *err) {
+    return lk_copy_file(lk_join(folder, LK_BEST).text, lk_join(folder, LK_LAST).text, err);
+}
+
+lk_status lk_folder_repair_best(const char *folder, int64_t step, lk_error *err) {
+    lk_checkpoint best;
+    const bool current =
+        lk_checkpoint_open(&best, lk_join(folder, LK_BEST).text, err) == LK_OK && best.state.step == step;
+    lk_checkpoint_close(&best);
+    return current ? LK_OK : lk_folder_make_best(folder, err);
+}
+
+lk_status lk_folder_keep(const char *folder, int64_t step, int64_t keep, lk_error *err) {
+    LK_TRY(lk_copy_file(lk_join(folder, lk_path_of("step-%" PRId64 ".safetensors", step).text).text,
+                        lk_join(folder, LK_LAST).text, err));
+    listing kept = list(folder, KEPT_CHECKPOINTS ".safetensors");
+    for (int i = 0; i < kept.count - keep; i++) unlink(lk_join(folder, kept.entries[i]->d_name).text);
+    free_listing(&kept);
+    return LK_OK;
+}

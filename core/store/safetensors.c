@@ -1,0 +1,210 @@
+#include "core/store/safetensors.h"
+
+#include <inttypes.h>
+#include <stdarg.h>
+#include <stdlib.h>
+#include <string.h>
+#include <zlib.h>
+
+#include "base/alloc.h"
+#include "base/error.h"
+#include "core/net.h"
+
+#if __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
+#error "safetensors files are little-endian, and lockstep copies their bytes as they are"
+#endif
+
+enum { LENGTH_BYTES = 8, MAX_HEADER_BYTES = 100000000 };  // the format's own limit
+static const char METADATA[] = "__metadata__", CHECKSUM[] = "checksum";
+
+static uint32_t crc_of_text(uint32_t crc, const char *text) {
+    return (uint32_t)crc32_z(crc, (const Bytef *)text, strlen(text) + 1);
+}
+
+static uint32_t crc_of_label(const char *name, const char *dtype, lk_shape shape) {
+    return crc_of_text(crc_of_text(crc_of_text(0, name), dtype), lk_describe_shape(shape).text);
+}
+
+static uint32_t checksum_of_metadata(const json_t *metadata) {
+    uint32_t sum = 0;
+    const char *key;
+    json_t *value;
+    json_object_foreach((json_t *)metadata, key, value) {
+        if (strcmp(key, CHECKSUM) != 0) sum += crc_of_text(crc_of_text(0, key), json_string_value(value));
+    }
+    return sum;
+}
+
+// Reads a header's entry, all but the data. False if it is malformed.
+static bool read_entry(lk_stored_tensor *t, lk_range *place, const char *name, json_t *entry) {
+    json_t *shape;
+    json_int_t begin, end;
+    *t = (lk_stored_tensor){.name = name, .elements = 1};
+    if (json_unpack(entry, "{ss so s[II!]}", "dtype", &t->dtype, "shape", &shape, "data_offsets", &begin,
+                    &end) ||
+        !json_is_array(shape) || json_array_size(shape) > LK_COUNT(t->shape.dims) || begin < 0 || end < begin)
+        return false;
+    for (size_t i = 0; i < json_array_size(shape); i++) {
+        const json_t *dim = json_array_get(shape, i);
+        t->shape.dims[i] = json_integer_value(dim);
+        if (!json_is_integer(dim) || t->shape.dims[i] < 0 ||
+            __builtin_mul_overflow(t->elements, t->shape.dims[i], &t->elements))
+            return false;
+    }
+    *place = (lk_range){begin, end};
+    t->bytes = end - begin;
+    return strcmp(t->dtype, "F32") != 0 || (t->bytes % 4 == 0 && t->bytes / 4 == t->elements);
+}
+
+// ---- Reading.
+
+lk_status lk_damaged(const lk_tensor_file *f, lk_error *err, const char *format, ...) {
+    char cause[1024];
+    va_list args;
+    va_start(args, format);
+    vsnprintf(cause, sizeof cause, format, args);
+    va_end(args);
+    return lk_fail(err, LK_ERR_DATA,
+                   "%s: it is damaged, or no safetensors file: %s; copy it again, or put another "
+                   "checkpoint of the run in its place",
+                   f->path.text, cause);
+}
+
+static int in_file_order(const void *left, const void *right) {
+    const lk_stored_tensor *a = left, *b = right;
+    return a->data != b->data ? (a->data > b->data) - (a->data < b->data)
+                              : (a->bytes > b->bytes) - (a->bytes < b->bytes);
+}
+
+static lk_status read_tensors(lk_tensor_file *f, const char *data, int64_t data_bytes, lk_error *err) {
+    if (!(f->tensors = lk_alloc((int64_t)json_object_size(f->header), sizeof *f->tensors, err)))
+        return err->status;
+    const char *name;
+    json_t *entry;
+    json_object_foreach(f->header, name, entry) {
+        if (strcmp(name, METADATA) == 0) continue;
+        lk_stored_tensor *t = &f->tensors[f->count++];
+        lk_range place;
+        if (!read_entry(t, &place, name, entry))
+            return lk_damaged(f, err, "the entry of %s is malformed", name);
+        if (place.end > data_bytes) return lk_damaged(f, err, "it is cut off before the end of %s", name);
+        t->data = data + place.begin;
+    }
+    qsort(f->tensors, (size_t)f->count, sizeof *f->tensors, in_file_order);
+    const char *next = data;
+    for (int i = 0; i < f->count; next += f->tensors[i++].bytes)
+        if (f->tensors[i].data != next)
+            return lk_damaged(f, err, "%s does not follow the tensor before it", f->tensors[i].name);
+    return next == data + data_bytes ? LK_OK : lk_damaged(f, err, "other bytes follow the last tensor");
+}
+
+lk_status lk_tensor_file_open(lk_tensor_file *f, const char *path, lk_error *err) {
+    *f = (lk_tensor_file){.path = lk_path_of("%s", path)};
+    LK_TRY(lk_map(&f->mapping, path, err));
+    const int64_t rest = f->mapping.size - LENGTH_BYTES;
+    if (rest < 0) return lk_damaged(f, err, "it has only %" PRId64 " bytes", f->mapping.size);
+    uint64_t length;
+    memcpy(&length, f->mapping.bytes, LENGTH_BYTES);
+    if (length > MAX_HEADER_BYTES || (int64_t)length > rest)
+        return lk_damaged(
+            f, err, "its header claims %" PRIu64 " bytes, more than the file or the limit of 100 MB", length);
+
+    const char *header = f->mapping.bytes + LENGTH_BYTES;
+    f->header = json_loadb(header, length, JSON_REJECT_DUPLICATES, NULL);
+    if (!json_is_object(f->header)) return lk_damaged(f, err, "its header is not a JSON object");
+    f->metadata = json_object_get(f->header, METADATA);
+    const char *key;
+    json_t *value;
+    json_object_foreach((json_t *)f->metadata, key, value) {
+        if (!json_is_string(value)) return lk_damaged(f, err, "the metadata's %s is not a string", key);
+    }
+    return read_tensors(f, header + length, rest - (int64_t)length, err);
+}
+
+void lk_tensor_file_close(lk_tensor_file *f) {
+    lk_unmap(&f->mapping);
+    json_decref(f->header);
+    free(f->tensors);
+    *f = (lk_tensor_file){.path = f->path};
+}
+
+const lk_stored_tensor *lk_tensor_file_find(const lk_tensor_file *f, const char *name) {
+    for (int i = 0; i < f->count; i++)
+        if (strcmp(f->tensors[i].name, name) == 0) return &f->tensors[i];
+    return NULL;
+}
+
+uint32_t lk_tensor_file_checksum(const lk_tensor_file *f) {
+    uint32_t sum = checksum_of_metadata(f->metadata);
+    for (const lk_stored_tensor *t = f->tensors; t < f->tensors + f->count; t++)
+        sum += (uint32_t)crc32_z(crc_of_label(t->name, t->dtype, t->shape), (const Bytef *)t->data,
+                                 (size_t)t->bytes);
+    return sum;
+}
+
+// ---- Writing. The header is written twice, as the checksum is known last; its length is the same.
+
+static lk_status out_of_memory(const char *path, lk_error *err) {
+    return lk_fail(err, LK_ERR_RUN,
+                   "%s: no memory for its header, or a name is not UTF-8; check both, then resume", path);
+}
+
+static lk_status write_header(lk_tensor_writer *w, lk_error *err) {
+    char *text = NULL;
+    if (json_object_set_new(json_object_get(w->header, METADATA), CHECKSUM,
+                            json_sprintf("%08" PRIx32, w->checksum)) ||
+        !(text = json_dumps(w->header, JSON_COMPACT)))
+        return out_of_memory(w->out.path.text, err);
+    const int64_t length = lk_round_up((int64_t)strlen(text), 8);  // padded with spaces, to align the data
+    const bool written = fseek(w->out.file, 0, SEEK_SET) == 0 &&
+                         fwrite(&length, LENGTH_BYTES, 1, w->out.file) == 1 &&
+                         fprintf(w->out.file, "%-*s", (int)length, text) == length;
+    free(text);
+    return written ? LK_OK : lk_write_failed(w->out.path.text, err);
+}
+
+lk_status lk_tensor_writer_begin(lk_tensor_writer *w, const char *path, json_t *metadata, lk_error *err) {
+    *w = (lk_tensor_writer){.checksum = checksum_of_metadata(metadata)};
+    if (!(w->header = json_pack("{so}", METADATA, metadata))) return out_of_memory(path, err);
+    const lk_status status = lk_new_file_begin(&w->out, path, err);
+    if (status != LK_OK) json_decref(w->header);
+    return status;
+}
+
+lk_status lk_tensor_writer_declare(lk_tensor_writer *w, const char *name, lk_shape shape, lk_error *err) {
+    json_t *dims = json_array();
+    int64_t bytes = sizeof(float);
+    int failures = 0;
+    for (const int64_t *dim = shape.dims; *dim; bytes *= *dim++)
+        failures += json_array_append_new(dims, json_integer(*dim));
+    failures += json_object_set_new(w->header, name,
+                                    json_pack("{ss so s[II]}", "dtype", "F32", "shape", dims, "data_offsets",
+                                              lk_json_int(w->declared), lk_json_int(w->declared + bytes)));
+    w->declared += bytes;
+    return failures ? out_of_memory(w->out.path.text, err) : LK_OK;
+}
+
+lk_status lk_tensor_writer_write(lk_tensor_writer *w, const float *values, int64_t count, lk_error *err) {
+    if (w->written == 0) {
+        LK_TRY(write_header(w, err));
+        w->next = json_object_iter_next(w->header, json_object_iter_at(w->header, METADATA));
+    }
+    lk_stored_tensor t;
+    lk_range place = {0};
+    read_entry(&t, &place, json_object_iter_key(w->next), json_object_iter_value(w->next));
+    if (w->written == place.begin) w->crc = crc_of_label(t.name, t.dtype, t.shape);
+    const size_t bytes = (size_t)count * sizeof *values;
+    w->crc = (uint32_t)crc32_z(w->crc, (const Bytef *)values, bytes);
+    w->written += (int64_t)bytes;
+    if (w->written == place.end) {
+        w->checksum += w->crc;
+        w->next = json_object_iter_next(w->header, w->next);
+    }
+    return fwrite(values, 1, bytes, w->out.file) == bytes ? LK_OK : lk_write_failed(w->out.path.text, err);
+}
+
+lk_status lk_tensor_writer_end(lk_tensor_writer *w, lk_status status, lk_error *err) {
+    if (status == LK_OK) status = write_header(w, err);
+    json_decref(w->header);
+    return lk_new_file_end(&w->out, status, err);
+}

@@ -1,0 +1,195 @@
+#include "core/store/weights.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/alloc.h"
+#include "base/error.h"
+#include "base/exact.h"
+#include "base/random.h"
+
+enum { PIECE_FLOATS = 1 << 17 };
+
+lk_tensor_set lk_weight_set(const char *prefix) {
+    lk_tensor_set set = {.trained_only = false};
+    snprintf(set.prefix, sizeof set.prefix, "%s", prefix);
+    return set;
+}
+
+lk_tensor_set lk_slot_set(const char *slot_name) {
+    lk_tensor_set set = {.trained_only = true};
+    snprintf(set.prefix, sizeof set.prefix, "optim.%s.", slot_name);
+    return set;
+}
+
+// The set's tensor after `t`, which is NULL at first; NULL at the end.
+static const lk_tensor *next_in(const lk_tensor_set *set, const lk_net *net, const lk_tensor *t) {
+    for (t = t ? t + 1 : net->tensors; t < net->tensors + net->tensor_count; t++)
+        if (set->trained_only ? lk_is_trained(t) : lk_is_weight(t)) return t;
+    return NULL;
+}
+
+static lk_path name_in(const lk_tensor_set *set, const lk_tensor *t) {
+    return lk_path_of("%s%s", set->prefix, t->name);
+}
+
+// A part of a tensor on the host, in the file's layout. Pieces bound the memory that a save or a load takes.
+typedef struct piece {
+    const lk_tensor *tensor;
+    int64_t first, count;
+    float *values;
+} piece;
+
+typedef lk_status piece_fn(const piece *p, void *context, lk_error *err);
+
+// Of a channels-last weight: the floats per output, which are reordered among themselves.
+static int64_t reordered_run(const lk_tensor *t) {
+    return t->channels_last ? lk_size(t) / t->shape.dims[0] : 1;
+}
+
+static void reorder(float *to, const float *from, const piece *p, bool to_file) {
+    const int64_t run = reordered_run(p->tensor),
+                  channels = p->tensor->channels_last ? lk_cols(p->tensor) : 1;
+    const int64_t rows = to_file ? run / channels : channels, cols = run / rows;
+    if (rows == 1 || cols == 1) {
+        memcpy(to, from, (size_t)p->count * sizeof *to);
+        return;
+    }
+    for (int64_t start = 0; start < p->count; start += run)
+        for (int64_t r = 0; r < rows; r++)
+            for (int64_t c = 0; c < cols; c++) to[start + c * rows + r] = from[start + r * cols + c];
+}
+
+typedef struct transfer {
+    const lk_engine *engine;
+    float *to_device;  // the flat array, in one of these two
+    const float *from_device;
+    piece_fn *visit;  // fills a piece before it goes to the device, or takes one that came from there
+    void *context;
+} transfer;
+
+static lk_status move_piece(const transfer *job, const piece *p, float *staging, lk_error *err) {
+    const lk_worker *w = &job->engine->worker;
+    const int64_t offset = p->tensor->offset + p->first, bytes = p->count * (int64_t)sizeof(float);
+    if (job->from_device) {
+        LK_TRY(lk_engine_fetch(job->engine, staging, job->from_device + offset, bytes, err));
+        reorder(p->values, staging, p, true);
+        return job->visit(p, job->context, err);
+    }
+    LK_TRY(job->visit(p, job->context, err));
+    reorder(staging, p->values, p, false);
+    w->device->upload(w->stream, job->to_device + offset, staging, bytes);
+    return w->device->wait(w->stream, err);
+}
+
+static lk_status move_set(const transfer *job, const lk_tensor_set *set, lk_error *err) {
+    lk_status status = LK_OK;
+    for (const lk_tensor *t = NULL; status == LK_OK && (t = next_in(set, job->engine->net, t));) {
+        const int64_t most = lk_min(lk_round_up(PIECE_FLOATS, reordered_run(t)), lk_size(t));
+        float *values = lk_alloc(2 * most, sizeof *values, err);
+        if (!values) return err->status;
+        for (int64_t first = 0; status == LK_OK && first < lk_size(t); first += most)
+            status = move_piece(job, &(piece){t, first, lk_min(most, lk_size(t) - first), values},
+                                values + most, err);
+        free(values);
+    }
+    return status;
+}
+
+static float first_value(const lk_tensor *t, uint64_t bits) {
+    if (t->init == LK_INIT_CONSTANT) return (float)t->init_scale;
+    return (float)(t->init_scale * (t->init == LK_INIT_NORMAL ? lk_normal(bits) : 2 * lk_uniform(bits) - 1));
+}
+
+static lk_status draw_piece(const piece *p, void *context, lk_error *err) {
+    (void)err;
+    const lk_engine *e = context;
+    const uint64_t key = lk_key(lk_key(e->net->seed, "weights"), p->tensor->name);
+#pragma omp parallel num_threads(e->threads) if (p->count > 4096)
+    {
+        const lk_float_mode callers = lk_float_mode_enter();
+#pragma omp for
+        for (int64_t i = 0; i < p->count; i++)
+            p->values[i] = first_value(p->tensor, lk_random(key, (uint64_t)(p->first + i)));
+        lk_float_mode_leave(callers);
+    }
+    return LK_OK;
+}
+
+lk_status lk_weights_draw(const lk_engine *e, lk_error *err) {
+    const lk_tensor_set all = lk_weight_set("");
+    return move_set(&(transfer){e, .to_device = e->weights, .visit = draw_piece, .context = (void *)e}, &all,
+                    err);
+}
+
+static bool in_set(const lk_net *net, const lk_tensor_set *set, const char *name) {
+    for (const lk_tensor *t = NULL; (t = next_in(set, net, t));)
+        if (strcmp(t->name, name) == 0) return true;
+    return strstr(name, ".num_batches_tracked") !=
+           NULL;  // PyTorch's batch norms count steps; the clock does here
+}
+
+lk_status lk_weights_match(const lk_net *net, const lk_tensor_set *set, const lk_tensor_file *file,
+                           lk_error *err) {
+    static const char FIX[] = "give the model's keys and the kind of data that these weights were made for";
+    const char *path = file->path.text;
+    for (const lk_tensor *t = NULL; (t = next_in(set, net, t));) {
+        const lk_stored_tensor *stored = lk_tensor_file_find(file, name_in(set, t).text);
+        if (!stored)
+            return lk_fail(err, LK_ERR_DATA, "%s: it has no tensor %s%s; %s", path, set->prefix, t->name,
+                           FIX);
+        if (strcmp(stored->dtype, "F32") != 0)
+            return lk_fail(err, LK_ERR_DATA, "%s: %s is %s; convert the file to F32", path, stored->name,
+                           stored->dtype);
+        if (!lk_same_shape(stored->shape, t->file_shape) || stored->elements != lk_size(t))
+            return lk_fail(err, LK_ERR_DATA, "%s: %s is %s, but the model needs %s; %s", path, stored->name,
+                           lk_describe_shape(stored->shape).text, lk_describe_shape(t->file_shape).text, FIX);
+    }
+    const size_t skip = strlen(set->prefix);
+    for (const lk_stored_tensor *stored = file->tensors; stored < file->tensors + file->count; stored++)
+        if (strncmp(stored->name, set->prefix, skip) == 0 && !in_set(net, set, stored->name + skip))
+            return lk_fail(err, LK_ERR_DATA, "%s: the model has no place for %s; %s", path, stored->name,
+                           FIX);
+    return LK_OK;
+}
+
+typedef struct source {
+    const lk_tensor_set *set;
+    const lk_tensor_file *file;
+} source;
+
+static lk_status read_piece(const piece *p, void *context, lk_error *err) {
+    (void)err;
+    const source *from = context;
+    const lk_stored_tensor *stored = lk_tensor_file_find(from->file, name_in(from->set, p->tensor).text);
+    memcpy(p->values, stored->data + p->first * (int64_t)sizeof(float), (size_t)p->count * sizeof(float));
+    return LK_OK;
+}
+
+lk_status lk_weights_load(const lk_engine *e, float *flat, const lk_tensor_set *set,
+                          const lk_tensor_file *file, lk_error *err) {
+    return move_set(&(transfer){e, .to_device = flat, .visit = read_piece, .context = &(source){set, file}},
+                    set, err);
+}
+
+lk_status lk_weights_declare(const lk_net *net, const lk_tensor_set *set, lk_tensor_writer *writer,
+                             lk_error *err) {
+    for (const lk_tensor *t = NULL; (t = next_in(set, net, t));)
+        LK_TRY(lk_tensor_writer_declare(writer, name_in(set, t).text, t->file_shape, err));
+    return LK_OK;
+}
+
+static lk_status write_piece(const piece *p, void *writer, lk_error *err) {
+    for (int64_t i = 0; i < p->count; i++)
+        if (!isfinite(p->values[i]))
+            return lk_fail(err, LK_ERR_RUN,
+                           "the update left a value that is not finite in %s, so it is not saved; "
+                           "lower lr, then resume with --amend",
+                           p->tensor->name);
+    return lk_tensor_writer_write(writer, p->values, p->count, err);
+}
+
+lk_status lk_weights_write(const lk_engine *e, const float *flat, const lk_tensor_set *set,
+                           lk_tensor_writer *writer, lk_error *err) {
+    return move_set(&(transfer){e, .from_device = flat, .visit = write_piece, .context = writer}, set, err);
+}

@@ -1,0 +1,141 @@
+// The training loop. The only time is t, the number of completed updates: the samples, the rate and the
+// epoch are functions of the recipe and t, so there is nothing else to advance, to scale or to restore.
+#include <math.h>
+
+#include "base/clock.h"
+#include "base/error.h"
+#include "core/run.h"
+#include "core/store/folder.h"
+
+lk_status lk_train(lk_run *run, void *user, lk_error *err) {
+    (void)user;
+    while (!lk_run_done(run)) {
+        LK_TRY(lk_run_step(run, err));
+        LK_TRY(lk_run_validate_if_due(run, err));
+        LK_TRY(lk_run_save_if_due(run, err));
+    }
+    return LK_OK;
+}
+
+bool lk_run_done(const lk_run *run) {
+    const lk_progress *p = &run->progress;
+    return p->step >= p->steps || p->step >= run->saving.stop_at || p->stop_code || lk_run_stopped_early(run);
+}
+
+const lk_progress *lk_run_progress(const lk_run *run) { return &run->progress; }
+
+void lk_run_request_stop(lk_run *run, int code) { run->stop_request = code; }
+
+static lk_status log_step(lk_run *run, lk_error *err) {
+    const lk_progress *p = &run->progress;
+    if (p->rank > 0 || (p->step % run->saving.log_every && p->step < p->steps)) return LK_OK;
+    return lk_logbook_write(&run->metrics,
+                            json_pack("{sI sI sf sf sf sI sf}", "step", lk_json_int(p->step), "epoch",
+                                      lk_json_int(p->epoch), "lr", p->lr, "loss", p->loss, "grad_norm",
+                                      p->grad_norm, "samples", lk_json_int(p->samples), "seconds",
+                                      round(1e6 * (lk_seconds() - run->opened_at)) / 1e6),
+                            err);
+}
+
+static lk_status trace_step(lk_run *run, int64_t samples, lk_error *err) {
+    json_t *loaded = json_array();
+    for (int64_t i = 0; i < samples; i++)
+        if (run->loaded[i] >= 0) json_array_append_new(loaded, json_integer(run->loaded[i]));
+    return lk_logbook_write(
+        &run->trace, json_pack("{sI so}", "step", lk_json_int(run->progress.step), "samples", loaded), err);
+}
+
+lk_status lk_run_step(lk_run *run, lk_error *err) {
+    const lk_engine *engine = &run->engine;
+    if (!engine->weights || lk_run_done(run))
+        return lk_fail(err, LK_ERR_USAGE,
+                       "lk_run_step: the run is done or not launched; call it in lk_run_launch's loop, until "
+                       "lk_run_done");
+    const lk_plan *plan = &run->plan;
+    lk_progress *p = &run->progress;
+    const int64_t t = p->step;
+
+    const lk_batch batch = {.source = &run->data.train.source,
+                            .positions = lk_step_positions(&plan->sampler, t),
+                            .sampler = &plan->sampler,
+                            .smoothing = (float)plan->smoothing,
+                            .loaded = run->loaded};
+    const double lr = lk_rate(&plan->schedule, t, run->watch.drops);
+    lk_step_scalars scalars = lk_scalars_for(&plan->optimizer, t, lr);
+    float loss;
+
+    const lk_worker *w = &engine->worker;
+    w->device->upload(w->stream, engine->step, &scalars, sizeof scalars);
+    LK_TRY(lk_engine_sum(engine, &run->gradients, &batch, err));
+    LK_TRY(lk_optimizer_step(&run->optimizer, engine->weights, engine->step, err));
+    w->device->download(w->stream, &loss, run->gradients.total, sizeof loss);
+    LK_TRY(lk_engine_fetch(engine, &scalars, engine->step, sizeof scalars, err));  // the step's one wait
+    if (!scalars.finite) return lk_run_blame(run, &batch, err);
+
+    p->step = t + 1;
+    p->epoch = t / plan->scale.steps_per_epoch + 1;
+    p->samples = lk_samples_before(&plan->sampler, t + 1);
+    p->lr = lr;
+    p->loss = loss;
+    p->grad_norm = scalars.grad_norm;
+    run->may_validate = run->may_save = true;
+    if (run->loaded) LK_TRY(trace_step(run, lk_length(batch.positions), err));
+    return log_step(run, err);
+}
+
+lk_status lk_run_validate_if_due(lk_run *run, lk_error *err) {
+    lk_progress *p = &run->progress;
+    const lk_source *val = &run->data.val.source;
+    const bool regular = run->plan.eval_every > 0 && p->step % run->plan.eval_every == 0;
+    if (!run->may_validate || !val->count || (!regular && p->step < p->steps)) return LK_OK;
+    run->may_validate = false;
+
+    lk_score score;
+    LK_TRY(lk_engine_score(&run->engine, &run->scores, val, &score, err));
+    if (!isfinite(score.loss))
+        return lk_run_blame(run, &(lk_batch){.source = val, .positions = {0, val->count}}, err);
+    lk_watch_observe(&run->watch, p->step, score.loss, run->plan.patience, regular);
+    p->val_step = p->step;
+    p->val_loss = score.loss;
+    p->val_accuracy = score.accuracy;
+    p->val_count = score.count;
+    return lk_logbook_write(&run->metrics,
+                            json_pack("{sI sf sf sI}", "step", lk_json_int(p->step), "val_loss", score.loss,
+                                      "val_accuracy", score.accuracy, "val_count", lk_json_int(score.count)),
+                            err);
+}
+
+// Signals and clocks differ between ranks, so all hear from all before any acts on one.
+static lk_status agree(lk_run *run, bool *time_to_save, lk_error *err) {
+    lk_comm *comm = run->engine.worker.comm;
+    struct {
+        int stop_code, time_to_save;
+    } wishes[LK_MAX_LOCAL_RANKS];
+    wishes[comm->rank].stop_code = run->stop_request;
+    wishes[comm->rank].time_to_save = lk_seconds() - run->saved_at >= run->saving.every_seconds;
+    LK_TRY(comm->all_gather(comm, NULL, wishes, comm->ranks, sizeof *wishes, err));
+    for (int rank = 0; rank < comm->ranks && !run->progress.stop_code; rank++)
+        run->progress.stop_code = wishes[rank].stop_code;
+    *time_to_save = wishes[0].time_to_save;
+    return LK_OK;
+}
+
+// The logs reach the disk before the checkpoint, and last before best, so a resume can repair any crash.
+lk_status lk_run_save_if_due(lk_run *run, lk_error *err) {
+    if (!run->may_save) return LK_OK;
+    run->may_save = false;
+    const int64_t step = run->progress.step;
+    const bool new_best = run->watch.best_step == step;
+    bool time_to_save;
+    LK_TRY(agree(run, &time_to_save, err));
+    if (!new_best && !time_to_save && step % run->saving.every_steps && !lk_run_done(run)) return LK_OK;
+
+    LK_TRY(lk_logbook_sync(&run->metrics, err));
+    LK_TRY(lk_logbook_sync(&run->trace, err));
+    LK_TRY(lk_run_save(run, err));
+    if (run->progress.rank == 0 && new_best) LK_TRY(lk_folder_make_best(run->out.text, err));
+    if (run->progress.rank == 0 && run->saving.keep)
+        LK_TRY(lk_folder_keep(run->out.text, step, run->saving.keep, err));
+    run->saved_at = lk_seconds();
+    return LK_OK;
+}

@@ -1,0 +1,29 @@
+// A model from a file, put to use without training: to score data, or to predict the next token.
+#ifndef LK_CORE_TRAINED_H
+#define LK_CORE_TRAINED_H
+
+#include "core/engine.h"
+#include "core/setup/dataset.h"
+#include "core/setup/placement.h"
+
+typedef struct lk_trained {  // it must not move; close it whether or not opening succeeds
+    lk_placement placement;
+    lk_checkpoint checkpoint;
+    lk_dataset data;
+    lk_net *net;
+    lk_engine engine;
+} lk_trained;
+
+void lk_trained_close(lk_trained *m);
+
+// Scores the recipe's data. *part says which part of it that was.
+lk_status lk_trained_score(lk_trained *m, lk_score *score, const lk_part_of_data **part, const char *path,
+                           lk_recipe *recipe, lk_model_fn *model, lk_error *err);
+
+lk_status lk_trained_open_for_text(lk_trained *m, const char *path, lk_recipe *recipe, lk_model_fn *model,
+                                   lk_error *err);
+const lk_tokenizer *lk_trained_tokenizer(const lk_trained *m);
+// The logits, one per token of the tokenizer, of what follows 1 to `context` tokens.
+lk_status lk_trained_next(lk_trained *m, float *logits, const int32_t *tokens, int64_t count, lk_error *err);
+
+#endif

@@ -1,0 +1,42 @@
+// GPT-2's architecture, with its dropout sites and tied embeddings.
+#include <math.h>
+
+#include "models/models.h"
+
+static const double INIT_STD = 0.02;
+
+// x + dropout(linear(h)): the end of either half of a block.
+static lk_tensor *project_onto(lk_net *net, lk_tensor *x, lk_tensor *h, const lk_gpt_config *config) {
+    const bool fused = config->dropout == 0;
+    h = lk_linear(net, h, .name = "c_proj", .out = config->width, .no_bias = !config->bias,
+                  .add = fused ? x : NULL, .init_std = INIT_STD / sqrt(2.0 * (double)config->layers));
+    return fused ? h : lk_add(net, x, lk_dropout(net, h, "dropout", config->dropout));
+}
+
+lk_tensor *lk_gpt(lk_net *net, lk_tensor *tokens, const lk_gpt_config *config) {
+    const int64_t C = config->width, V = config->vocab;
+    const bool no_bias = !config->bias;
+    lk_tensor *x =
+        lk_embed(net, tokens, .name = "wte", .vocab = V, .width = C, .init_std = INIT_STD);  // (T,C)
+    x = lk_positions(net, x, .name = "wpe", .positions = config->positions, .init_std = INIT_STD);
+    x = lk_dropout(net, x, "drop", config->dropout);
+    for (int i = 0; i < config->layers; i++) {
+        lk_scope(net, "h.%d", i);
+        lk_tensor *h = lk_layernorm(net, x, .name = "ln_1", .no_bias = no_bias);
+        lk_scope(net, "attn");
+        h = lk_linear(net, h, .name = "c_attn", .out = 3 * C, .no_bias = no_bias, .init_std = INIT_STD);
+        h = lk_attention(net, h, .name = "", .heads = config->heads, .dropout = config->dropout);  // (T,C)
+        x = project_onto(net, x, h, config);
+        lk_scope_end(net);
+
+        h = lk_layernorm(net, x, .name = "ln_2", .no_bias = no_bias);
+        lk_scope(net, "mlp");
+        h = lk_linear(net, h, .name = "c_fc", .out = 4 * C, .act = LK_GELU, .no_bias = no_bias,
+                      .init_std = INIT_STD);
+        x = project_onto(net, x, h, config);
+        lk_scope_end(net);
+        lk_scope_end(net);
+    }
+    x = lk_layernorm(net, x, .name = "ln_f", .no_bias = no_bias);
+    return lk_linear(net, x, .name = "lm_head", .out = V, .tie = "wte.weight", .no_bias = true);  // (T,V)
+}
