@@ -1,0 +1,39 @@
+// The lockstep command: one file per verb. Results go to standard output, all else to standard error.
+#ifndef LK_CLI_CLI_H
+#define LK_CLI_CLI_H
+
+#include "core/run.h"
+
+typedef struct command {
+    lk_recipe *recipe;
+    const char *words[2];  // the arguments that are not flags
+    bool json;
+    int exit_status;  // if the verb succeeds
+} command;
+
+typedef lk_status verb_fn(command *c, lk_error *err);
+verb_fn train_verb, plan_verb, eval_verb, sample_verb, inspect_verb, diff_verb;
+
+typedef struct verb {
+    const char *name, *arguments, *summary;
+    verb_fn *run;
+    int fewest_words, most_words;
+    bool reads_recipe_file;
+    unsigned sections;  // of keys: one bit for each that --help lists
+    const char *other_keys;
+} verb;
+
+void print_help(const verb *v);
+
+// What will run and where, and from which weights.
+void describe_run(FILE *out, const lk_run *run);
+
+typedef struct number_text {
+    char text[32];
+} number_text;
+number_text with_commas(int64_t number);
+
+// A JSON string as it is, any other value as JSON, and "none" for NULL.
+lk_path plain_text(const json_t *value);
+
+#endif

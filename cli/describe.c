@@ -1,0 +1,116 @@
+// The first lines of train, and of plan.
+#include <inttypes.h>
+
+#include "cli/cli.h"
+
+number_text with_commas(int64_t number) {
+    number_text out;
+    if (number < 1000)
+        snprintf(out.text, sizeof out.text, "%" PRId64, number);
+    else
+        snprintf(out.text, sizeof out.text, "%.24s,%03d", with_commas(number / 1000).text,
+                 (int)(number % 1000));
+    return out;
+}
+
+lk_path plain_text(const json_t *value) {
+    lk_path out = lk_path_of("%s", json_is_string(value) ? json_string_value(value) : "none");
+    if (value && !json_is_string(value) && !json_is_null(value))
+        lk_json_text(out.text, sizeof out.text, json_incref((json_t *)value), &(lk_error){0});
+    return out;
+}
+
+static const char *plural(int64_t count, const char *ending) { return count == 1 ? "" : ending; }
+
+static void describe_data_and_model(FILE *out, const lk_run *run) {
+    const lk_data_shape *shape = &run->data.shape;
+    const lk_part_of_data *train = &run->data.train, *val = &run->data.val;
+    fprintf(out, "train    %s ", with_commas(train->source.count).text);
+    if (shape->context)
+        fprintf(out, "samples of %" PRId64 " tokens, with a vocabulary of %" PRId64, shape->context,
+                shape->classes);
+    else
+        fprintf(out, "images of %" PRId64 "x%" PRId64 "x%" PRId64 " in %" PRId64 " classes", shape->height,
+                shape->width, shape->channels, shape->classes);
+    fprintf(out, ": %s\n", train->origin.text);
+    if (val->source.count)
+        fprintf(out, "validate %s: %s\n", with_commas(val->source.count).text, val->origin.text);
+
+    const char *weights = lk_recipe_path(run->recipe, "init-from");
+    fprintf(out, "model    %s, %s parameters, ", lk_recipe_text(run->recipe, "model"),
+            with_commas(run->net->parameter_count).text);
+    if (run->resumed)
+        fprintf(out, "resumed at step %s\n", with_commas(run->first_step).text);
+    else if (weights)
+        fprintf(out, "from the weights in %s\n", weights);
+    else
+        fprintf(out, "from random weights with seed %s\n", lk_recipe_text(run->recipe, "seed"));
+}
+
+static void describe_schedule(FILE *out, const lk_run *run) {
+    const lk_plan *plan = &run->plan;
+    const lk_schedule *s = &plan->schedule;
+    fprintf(out, "length   %s step%s of %s samples; an epoch is %s step%s\n", with_commas(s->steps).text,
+            plural(s->steps, "s"), with_commas(plan->sampler.batch).text,
+            with_commas(plan->scale.steps_per_epoch).text, plural(plan->scale.steps_per_epoch, "s"));
+    const int64_t per_rank = lk_recipe_int(run->recipe, "per-rank-batch");
+    if (per_rank && per_rank * run->placement.ranks != plan->sampler.batch)
+        fprintf(out,
+                "         the batch stays %" PRId64
+                ", as at the first start, so this is still the same run\n",
+                plan->sampler.batch);
+
+    fprintf(out, "rate     %s at %g", lk_recipe_text(run->recipe, "optimizer"), s->base);
+    if (s->base != lk_recipe_real(run->recipe, "lr"))
+        fprintf(out, " (%g scaled for the batch)", lk_recipe_real(run->recipe, "lr"));
+    fprintf(out, ", %s", lk_recipe_text(run->recipe, "schedule"));
+    if (s->warmup)
+        fprintf(out, " after %s step%s of warm-up", with_commas(s->warmup).text, plural(s->warmup, "s"));
+    fputc('\n', out);
+
+    for (size_t i = run->old_amendments; i < json_array_size(run->amendments); i++) {
+        const json_t *change = json_array_get(run->amendments, i);
+        fprintf(out, "amended  %s from %s to %s\n", plain_text(json_object_get(change, "key")).text,
+                plain_text(json_object_get(change, "old")).text,
+                plain_text(json_object_get(change, "new")).text);
+    }
+    if (lk_run_amended(run))
+        fprintf(out, "         the next step's rate was %g and is now %g\n", run->unamended_rate,
+                lk_rate(s, run->first_step, run->watch.drops));
+}
+
+static void describe_balance(FILE *out, const lk_run *run) {
+    const int64_t ranks = run->placement.ranks, samples = lk_step_size(&run->plan, 0),
+                  count = lk_step_micro_batches(&run->plan, 0);
+    const int64_t most = lk_ceil_div(count, ranks);
+    fprintf(out, "balance  %s micro-batch%s of up to %s", with_commas(count).text, plural(count, "es"),
+            with_commas(lk_ceil_div(samples, count)).text);
+    if (count % ranks == 0) {
+        fprintf(out, ", %s per rank\n", with_commas(most).text);
+        return;
+    }
+    fprintf(out, ", %" PRId64 " or %" PRId64 " per rank, so ranks are busy %.0f%% of the time; ", most - 1,
+            most, 100.0 * (double)count / (double)(most * ranks));
+    int64_t better = lk_min(run->plan.micro_batch, samples / ranks + 1);
+    while (better > 0 && lk_ceil_div(samples, better) % ranks) better--;
+    for (int64_t larger = run->plan.micro_batch;
+         !better && lk_ceil_div(samples, larger) >= ranks && larger < samples; larger++)
+        if (lk_ceil_div(samples, larger) % ranks == 0) better = larger;
+    if (better)
+        fprintf(out, "micro-batch = %" PRId64 " would keep all busy\n", better);
+    else
+        fprintf(out, "no micro-batch splits this batch evenly, but a batch of %" PRId64 " would do\n",
+                lk_round_up(samples, ranks));
+}
+
+void describe_run(FILE *out, const lk_run *run) {
+    const lk_placement *p = &run->placement;
+    if (run->net) describe_data_and_model(out, run);
+    describe_schedule(out, run);
+    fprintf(out, "where    %s (%s), %d rank%s of %d thread%s", p->device.kind, p->device.name, p->ranks,
+            plural(p->ranks, "s"), p->threads, plural(p->threads, "s"));
+    const lk_footprint footprint = lk_run_footprint(run);
+    if (run->net) fprintf(out, ", %s of memory", lk_describe_bytes(lk_memory_bytes(&footprint)).text);
+    fprintf(out, ", into %s\n", run->out.text);
+    describe_balance(out, run);
+}

@@ -1,0 +1,150 @@
+// Names the first key, the first logged step and the first tensor in which two runs or checkpoints differ.
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+
+#include "base/error.h"
+#include "cli/cli.h"
+#include "core/store/folder.h"
+
+// `found` gets one line per kind of difference, under the kind's name.
+static void note(json_t *found, const char *kind, const char *name, const char *detail) {
+    json_object_set_new(found, kind, json_pack("{ss ss}", "name", name, "detail", detail));
+}
+
+// The first key, but for `ignored`, that one of the objects lacks or has with another value.
+static const char *first_differing_key(const json_t *a, const json_t *b, const char *ignored) {
+    const json_t *sides[] = {a, b};
+    for (int side = 0; side < 2; side++) {
+        const char *key;
+        json_t *value;
+        json_object_foreach((json_t *)sides[side], key, value) {
+            if (lk_choice_index(ignored, key) < 0 && !json_equal(value, json_object_get(sides[!side], key)))
+                return key;
+        }
+    }
+    return NULL;
+}
+
+static lk_path both_values(const json_t *a, const json_t *b, const char *key) {
+    return lk_path_of("%.200s against %.200s", plain_text(json_object_get(a, key)).text,
+                      plain_text(json_object_get(b, key)).text);
+}
+
+// ---- Logs.
+
+static json_t *next_line(FILE *log) { return log ? json_loadf(log, JSON_DISABLE_EOF_CHECK, NULL) : NULL; }
+
+static json_int_t place_of(const json_t *line) {
+    return 2 * json_integer_value(json_object_get(line, "step")) +
+           (json_object_get(line, "val_loss") != NULL);
+}
+
+// Only lines that both logs have are compared: log-every is not part of a run.
+static void compare_logs(json_t *found, const char *const folders[2]) {
+    FILE *logs[2];
+    json_t *lines[2];
+    for (int i = 0; i < 2; i++)
+        lines[i] = next_line(logs[i] = fopen(lk_join(folders[i], LK_METRICS).text, "re"));
+    while (lines[0] && lines[1]) {
+        const json_int_t lead = place_of(lines[0]) - place_of(lines[1]);
+        const char *key = lead ? NULL : first_differing_key(lines[0], lines[1], "seconds");
+        if (key) {
+            note(found, "step", plain_text(json_object_get(lines[0], "step")).text,
+                 lk_path_of("%s is %s", key, both_values(lines[0], lines[1], key).text).text);
+            break;
+        }
+        const int behind = lead > 0;
+        json_decref(lines[behind]);
+        lines[behind] = next_line(logs[behind]);
+    }
+    for (int i = 0; i < 2; i++) {
+        json_decref(lines[i]);
+        if (logs[i]) fclose(logs[i]);
+    }
+}
+
+// ---- Tensors.
+
+static lk_path how_values_differ(const lk_stored_tensor *a, const lk_stored_tensor *b) {
+    if (strcmp(a->dtype, "F32") != 0) return lk_path_of("the values are not the same");
+    int64_t count = 0;
+    double most = 0;
+    for (int64_t at = 0; at < a->bytes; at += sizeof(float)) {
+        float x, y;
+        memcpy(&x, a->data + at, sizeof x);
+        memcpy(&y, b->data + at, sizeof y);
+        count += memcmp(a->data + at, b->data + at, sizeof x) != 0;
+        most = fmax(most, fabs((double)x - y));
+    }
+    return lk_path_of("%" PRId64 " of %" PRId64 " values, by at most %.3g", count, a->elements, most);
+}
+
+// Plain weights are compared with a checkpoint's "model." tensors, and with no others.
+static bool compare_tensors(json_t *found, const lk_checkpoint *a, const lk_checkpoint *b) {
+    const bool alike = a->plain == b->plain;
+    const char *own = alike ? "" : lk_weight_prefix(a), *other = alike ? "" : lk_weight_prefix(b);
+    for (const lk_stored_tensor *t = a->file.tensors; t < a->file.tensors + a->file.count; t++) {
+        if (strncmp(t->name, own, strlen(own)) != 0) continue;
+        const lk_stored_tensor *u =
+            lk_tensor_file_find(&b->file, lk_path_of("%s%s", other, t->name + strlen(own)).text);
+        if (!u)
+            note(found, "tensor", t->name, "only one file has it");
+        else if (!lk_same_shape(t->shape, u->shape) || strcmp(t->dtype, u->dtype) != 0 ||
+                 t->bytes != u->bytes)
+            note(found, "tensor", t->name,
+                 lk_path_of("%s %s against %s %s", t->dtype, lk_describe_shape(t->shape).text, u->dtype,
+                            lk_describe_shape(u->shape).text)
+                     .text);
+        else if (memcmp(t->data, u->data, (size_t)t->bytes) != 0)
+            note(found, "tensor", t->name, how_values_differ(t, u).text);
+        else
+            continue;
+        return false;
+    }
+    return true;
+}
+
+static lk_status compare(json_t *found, lk_checkpoint files[2], const char *const paths[2], lk_error *err) {
+    for (int i = 0; i < 2; i++)
+        LK_TRY(lk_checkpoint_open(&files[i],
+                                  lk_is_folder(paths[i]) ? lk_join(paths[i], LK_LAST).text : paths[i], err));
+    const lk_checkpoint *a = &files[0], *b = &files[1];
+    const bool runs = !a->plain && !b->plain;
+
+    const char *key = runs ? first_differing_key(a->state.recipe, b->state.recipe, "") : NULL;
+    if (key) note(found, "key", key, both_values(a->state.recipe, b->state.recipe, key).text);
+    if (lk_is_folder(paths[0]) && lk_is_folder(paths[1])) compare_logs(found, paths);
+    key = runs ? first_differing_key(a->file.metadata, b->file.metadata, "recipe,checksum") : NULL;
+    if (key) note(found, "state", key, both_values(a->file.metadata, b->file.metadata, key).text);
+    if (compare_tensors(found, a, b)) compare_tensors(found, b, a);
+    return LK_OK;
+}
+
+static lk_status print_found(json_t *found, command *c, lk_error *err) {
+    c->exit_status = json_object_size(found) > 0;
+    if (c->json) {
+        json_object_set_new(found, "identical", json_boolean(!c->exit_status));
+        return lk_json_line(stdout, json_incref(found), err);
+    }
+    if (!c->exit_status) puts("identical");
+    const char *kind;
+    json_t *what;
+    json_object_foreach(found, kind, what) {
+        printf("%s %s differs: %s\n", kind, plain_text(json_object_get(what, "name")).text,
+               plain_text(json_object_get(what, "detail")).text);
+    }
+    return LK_OK;
+}
+
+lk_status diff_verb(command *c, lk_error *err) {
+    LK_TRY(lk_recipe_refuse_unread(c->recipe, err));
+    json_t *found = json_object();
+    if (!found) return lk_fail(err, LK_ERR_RUN, "out of memory; close other programs");
+    lk_checkpoint files[2] = {0};
+    lk_status status = compare(found, files, c->words, err);
+    if (status == LK_OK) status = print_found(found, c, err);
+    for (int i = 0; i < 2; i++) lk_checkpoint_close(&files[i]);
+    json_decref(found);
+    return status;
+}

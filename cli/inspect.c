@@ -1,0 +1,60 @@
+#include <inttypes.h>
+
+#include "base/error.h"
+#include "cli/cli.h"
+
+static lk_status print_json(const lk_checkpoint *c, lk_error *err) {
+    const lk_run_state *s = &c->state;
+    json_t *all = c->plain ? json_object()
+                           : json_pack("{sI sI sO sO sO}", "step", lk_json_int(s->step), "samples",
+                                       lk_json_int(s->samples), "recipe", s->recipe, "amendments",
+                                       s->amendments, "layers", s->layers);
+    if (s->watch.best_step) {
+        json_object_set_new(all, "best_step", json_integer(s->watch.best_step));
+        json_object_set_new(all, "best_val_loss", json_real(s->watch.best_loss));
+    }
+    json_t *tensors = json_array();
+    for (const lk_stored_tensor *t = c->file.tensors; t < c->file.tensors + c->file.count; t++)
+        json_array_append_new(tensors,
+                              json_pack("{ss ss sO}", "name", t->name, "dtype", t->dtype, "shape",
+                                        json_object_get(json_object_get(c->file.header, t->name), "shape")));
+    json_object_set_new(all, "tensors", tensors);
+    return lk_json_line(stdout, all, err);
+}
+
+static void print_state(const lk_run_state *s) {
+    printf("step %" PRId64 ", after %s samples\n", s->step, with_commas(s->samples).text);
+    if (s->watch.best_step)
+        printf("best val_loss %.4f, at step %" PRId64 "\n", s->watch.best_loss, s->watch.best_step);
+    puts("\nrecipe:");
+    const char *key;
+    json_t *value;
+    json_object_foreach(s->recipe, key, value) printf("  %s = %s\n", key, plain_text(value).text);
+    for (size_t i = 0; i < json_array_size(s->amendments); i++) {
+        const json_t *change = json_array_get(s->amendments, i);
+        printf("  # %s was %s until step %s\n", plain_text(json_object_get(change, "key")).text,
+               plain_text(json_object_get(change, "old")).text,
+               plain_text(json_object_get(change, "step")).text);
+    }
+}
+
+static void print_text(const lk_checkpoint *c) {
+    printf("%s: ", c->file.path.text);
+    if (c->plain)
+        puts("weights alone");
+    else
+        print_state(&c->state);
+    puts("\ntensors:");
+    for (const lk_stored_tensor *t = c->file.tensors; t < c->file.tensors + c->file.count; t++)
+        printf("  %-48s %s %s\n", t->name, t->dtype, lk_describe_shape(t->shape).text);
+}
+
+lk_status inspect_verb(command *c, lk_error *err) {
+    LK_TRY(lk_recipe_refuse_unread(c->recipe, err));
+    lk_checkpoint checkpoint;
+    lk_status status = lk_checkpoint_open(&checkpoint, c->words[0], err);
+    if (status == LK_OK && c->json) status = print_json(&checkpoint, err);
+    if (status == LK_OK && !c->json) print_text(&checkpoint);
+    lk_checkpoint_close(&checkpoint);
+    return status;
+}

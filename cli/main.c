@@ -1,0 +1,80 @@
+#include <errno.h>
+
+#include "base/error.h"
+#include "cli/cli.h"
+
+#define BIT(section) (1U << (section))
+#define RECIPE_KEYS (BIT(LK_KEYS_PLAN) - 1)
+
+static const verb verbs[] = {
+    {"train", "[RECIPE]", "train a model, or resume one", train_verb, 0, 1, true,
+     RECIPE_KEYS | BIT(LK_KEYS_OUTPUT), ""},
+    {"plan", "[RECIPE]", "say what train would do, and draw its learning rate", plan_verb, 0, 1, true,
+     RECIPE_KEYS | BIT(LK_KEYS_PLAN) | BIT(LK_KEYS_OUTPUT), ""},
+    {"eval", "MODEL", "give a model's loss and accuracy on --data; plain weights need the model's keys too",
+     eval_verb, 1, 1, false, BIT(LK_KEYS_PLACEMENT) | BIT(LK_KEYS_OUTPUT),
+     "data,val-split,tokenizer,context,mean,std,model,hidden,channels,layers,heads,width,bias,micro-batch"},
+    {"sample", "MODEL", "continue a prompt with a GPT; plain weights need the model's keys and --data too",
+     sample_verb, 1, 1, false, BIT(LK_KEYS_SAMPLE), "seed,threads,isa"},
+    {"inspect", "MODEL", "show a checkpoint's step, recipe and tensors", inspect_verb, 1, 1, false,
+     BIT(LK_KEYS_OUTPUT), ""},
+    {"diff", "A B", "compare two checkpoints or two runs, and name what differs first", diff_verb, 2, 2,
+     false, BIT(LK_KEYS_OUTPUT), ""},
+};
+
+static void print_overview(FILE *out) {
+    fputs("usage: lockstep VERB [FILE] [--key value]...\n\n", out);
+    for (const verb *v = verbs; v < verbs + LK_COUNT(verbs); v++)
+        fprintf(out, "  %-8s%-10s%.*s\n", v->name, v->arguments, (int)strcspn(v->summary, ";"), v->summary);
+    fputs(
+        "\nA MODEL is a safetensors file or a run's folder. `lockstep VERB --help` lists the verb's keys.\n",
+        out);
+}
+
+static bool asks_for_help(const char *arg) { return strcmp(arg, "--help") == 0 || strcmp(arg, "-h") == 0; }
+
+static lk_status run_verb(const verb *v, command *c, int count, char **args, lk_error *err) {
+    if (!(c->recipe = lk_recipe_new(err))) return err->status;
+    LK_TRY(lk_recipe_parse_args(c->recipe, count, args, c->words, v->most_words, err));
+    if (v->fewest_words && !c->words[v->fewest_words - 1])
+        return lk_fail(err, LK_ERR_USAGE, "%s: an argument is missing; write lockstep %s %s", v->name,
+                       v->name, v->arguments);
+    if (v->reads_recipe_file && c->words[0]) LK_TRY(lk_recipe_read(c->recipe, c->words[0], err));
+    if (v->sections & BIT(LK_KEYS_OUTPUT)) c->json = lk_recipe_bool(c->recipe, "json");
+    LK_TRY(v->run(c, err));
+    if (fflush(stdout) == 0 && !ferror(stdout)) return LK_OK;
+    return lk_fail(err, LK_ERR_RUN, "standard output: %s; send it somewhere with room", strerror(errno));
+}
+
+static int dispatch(const verb *v, int count, char **args) {
+    for (int i = 0; i < count; i++) {
+        if (!asks_for_help(args[i])) continue;
+        print_help(v);
+        return 0;
+    }
+    command c = {0};
+    lk_error err;
+    const lk_status status = run_verb(v, &c, count, args, &err);
+    lk_recipe_free(c.recipe);
+    if (status == LK_OK) return c.exit_status;
+    fprintf(stderr, "lockstep: %s\n", err.message);
+    return status == LK_ERR_RUN ? 1 : 2;
+}
+
+int main(int argc, char **argv) {
+    if (argc < 2) {
+        print_overview(stderr);
+        return 2;
+    }
+    for (const verb *v = verbs; v < verbs + LK_COUNT(verbs); v++)
+        if (strcmp(argv[1], v->name) == 0) return dispatch(v, argc - 2, argv + 2);
+    if (strcmp(argv[1], "--version") == 0) {
+        printf("lockstep %s\n", lk_version());
+    } else if (asks_for_help(argv[1]) || strcmp(argv[1], "help") == 0) {
+        print_overview(stdout);
+    } else {
+        fprintf(stderr, "lockstep: %s: no such verb; `lockstep --help` lists them\n", argv[1]);
+        return 2;
+    }
+    return 0;
+}

@@ -1,0 +1,108 @@
+#include <inttypes.h>
+#include <math.h>
+
+#include "base/error.h"
+#include "cli/cli.h"
+
+enum { CURVE_WIDTH = 64, CURVE_HEIGHT = 10, MOST_DROPS_LISTED = 20 };
+
+// A plateau's future drops are unknown, so its rate stays where it is.
+static double rate_at(const lk_run *run, int64_t t) {
+    return lk_rate(&run->plan.schedule, t, run->watch.drops);
+}
+
+static lk_status print_csv(const lk_run *run, lk_error *err) {
+    puts("step,epoch,lr");
+    for (int64_t t = 0; t < run->plan.schedule.steps && !ferror(stdout); t++) {
+        printf("%" PRId64 ",%" PRId64 ",", t + 1, t / run->plan.scale.steps_per_epoch + 1);
+        LK_TRY(lk_json_line(stdout, json_real(rate_at(run, t)), err));
+    }
+    return LK_OK;
+}
+
+static lk_status print_json(const lk_run *run, lk_error *err) {
+    const lk_plan *p = &run->plan;
+    json_t *figures = json_pack(
+        "{sI sI sI sI sI sI sI sf}", "dataset_size", lk_json_int(p->sampler.dataset_size), "epoch_size",
+        lk_json_int(p->sampler.epoch_size), "batch", lk_json_int(p->sampler.batch), "micro_batch",
+        lk_json_int(p->micro_batch), "micro_batches", lk_json_int(lk_step_micro_batches(p, 0)),
+        "steps_per_epoch", lk_json_int(p->scale.steps_per_epoch), "steps", lk_json_int(p->schedule.steps),
+        "base_lr", p->schedule.base);
+    if (run->net) {
+        const lk_footprint footprint = lk_run_footprint(run);
+        json_object_set_new(figures, "parameters", json_integer(run->net->parameter_count));
+        json_object_set_new(figures, "memory_bytes",
+                            json_integer((json_int_t)fmin(lk_memory_bytes(&footprint), 0x1p62)));
+    }
+    return lk_json_line(stdout, figures, err);
+}
+
+// After the warm-up the rate never rises, so bisection finds where it next falls.
+static int64_t next_drop(const lk_run *run, int64_t from) {
+    int64_t same = from, lower = run->plan.schedule.steps;
+    while (lower - same > 1) {
+        const int64_t middle = same + (lower - same) / 2;
+        *(rate_at(run, middle) < rate_at(run, from) ? &lower : &same) = middle;
+    }
+    return lower;
+}
+
+static void print_drops(const lk_run *run) {
+    const lk_schedule *s = &run->plan.schedule;
+    if (s->curve == LK_PLATEAU)
+        printf("drop     by %g after more than %" PRId64 " validations without a new best\n", s->gamma,
+               run->plan.patience);
+    if (s->curve != LK_STEP && s->curve != LK_MULTISTEP) return;
+    int listed = 0;
+    for (int64_t t = next_drop(run, lk_round_up(s->warmup, s->interval)); t < s->steps;
+         t = next_drop(run, t)) {
+        if (listed++ == MOST_DROPS_LISTED) {
+            puts("         and more; --csv lists every step");
+            return;
+        }
+        printf("drop     to %g after %g epochs, from step %" PRId64 "\n", rate_at(run, t),
+               (double)t / (double)run->plan.scale.steps_per_epoch, t + 1);
+    }
+}
+
+static void draw_curve(const lk_run *run) {
+    const lk_schedule *s = &run->plan.schedule;
+    putchar('\n');
+    for (int row = CURVE_HEIGHT; row >= 0; row--) {
+        char line[CURVE_WIDTH + 1] = "";
+        int end = 0;
+        for (int column = 0; column < CURVE_WIDTH; column++) {
+            const double rate = rate_at(run, column * (s->steps - 1) / (CURVE_WIDTH - 1));
+            line[column] = row == (s->base > 0 ? lround(CURVE_HEIGHT * rate / s->base) : 0) ? '*' : ' ';
+            if (line[column] == '*') end = column + 1;
+        }
+        printf("%8s |%.*s\n",
+               row % (CURVE_HEIGHT / 2) ? "" : lk_path_of("%.3g", s->base * row / CURVE_HEIGHT).text, end,
+               line);
+    }
+    printf("%8s  step 1%*s\n", "", CURVE_WIDTH - 6, with_commas(s->steps).text);
+}
+
+static void print_text(const lk_run *run) {
+    describe_run(stdout, run);
+    lk_error too_large;
+    const lk_footprint footprint = lk_run_footprint(run);
+    if (run->net && lk_check_memory(&footprint, &too_large) != LK_OK)
+        printf("too big  %s\n", too_large.message);
+    print_drops(run);
+    draw_curve(run);
+}
+
+lk_status plan_verb(command *c, lk_error *err) {
+    const bool csv = lk_recipe_bool(c->recipe, "csv");
+    if (csv && c->json)
+        return lk_fail(err, LK_ERR_USAGE, "csv: json asks for another output; keep one of them");
+    const int64_t dataset_size = lk_recipe_int(c->recipe, "dataset-size");
+    lk_run *run = dataset_size ? lk_run_sketch(c->recipe, dataset_size, err)
+                               : lk_run_open(c->recipe, err, .model = lk_builtin_model);
+    if (!run) return err->status;
+    const lk_status status = csv ? print_csv(run, err) : c->json ? print_json(run, err) : LK_OK;
+    if (!csv && !c->json) print_text(run);
+    lk_run_close(run);
+    return status;
+}
