@@ -6,7 +6,4 @@
 // Zeroed memory for free(), or NULL and an error.
 void *lk_alloc(int64_t count, size_t size, lk_error *err);
 
-// The bytes that this process may use: the machine's memory, or its container's or ulimit's if less.
-int64_t lk_machine_memory(void);
-
 #endif

@@ -3,8 +3,8 @@
 #include <libgen.h>
 #include <math.h>
 
-#include "base/alloc.h"
 #include "base/error.h"
+#include "base/machine.h"
 #include "core/setup/memory.h"
 #include "core/setup/model.h"
 #include "core/store/folder.h"

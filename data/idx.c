@@ -14,6 +14,7 @@
 #include "base/alloc.h"
 #include "base/arith.h"
 #include "base/error.h"
+#include "base/machine.h"
 #include "data/fingerprint.h"
 
 #define FETCH_AGAIN "copy or download the file again"

@@ -8,6 +8,7 @@
 
 #include "base/alloc.h"
 #include "base/error.h"
+#include "base/machine.h"
 #include "data/fingerprint.h"
 #include "data/utf8.h"
 

@@ -32,7 +32,4 @@ typedef struct lk_device {
 // processor has. "reference" gives the plain kernels. Starts no thread.
 lk_status lk_cpu_open(lk_device *device, const char *isa, lk_error *err);
 
-// The cores that this process may run on, within its container's quota.
-int lk_cpu_cores(void);
-
 #endif

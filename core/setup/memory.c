@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "base/alloc.h"
+#include "base/machine.h"
 #include "core/engine.h"
 
 lk_reduce_shape lk_gradient_shape(const lk_footprint *f) {

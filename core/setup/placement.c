@@ -7,6 +7,7 @@
 
 #include "base/arith.h"
 #include "base/error.h"
+#include "base/machine.h"
 
 static const int64_t NEVER = LK_MAX_STEPS + 1;
 
@@ -28,7 +29,7 @@ lk_status lk_placement_read(lk_placement *p, lk_recipe *recipe, lk_error *err) {
     LK_TRY(check_device(lk_recipe_text(recipe, "device"), err));
     lk_recipe_text(recipe, "kernels");  // a CPU has only lockstep's own
     p->ranks = (int)lk_recipe_int(recipe, "ranks");
-    lk_recipe_default(recipe, "threads", "%d", (int)lk_max(lk_cpu_cores() / p->ranks, 1));
+    lk_recipe_default(recipe, "threads", "%d", (int)lk_max(lk_machine_cores() / p->ranks, 1));
     p->threads = (int)lk_recipe_int(recipe, "threads");
     p->timeout = lk_recipe_real(recipe, "timeout");
     return lk_cpu_open(&p->device, lk_recipe_text(recipe, "isa"), err);

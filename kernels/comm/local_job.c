@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <linux/futex.h>
 #include <math.h>
-#include <sched.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
@@ -13,6 +12,7 @@
 
 #include "base/clock.h"
 #include "base/error.h"
+#include "base/machine.h"
 
 // A ring stays within a core's cache, and shrinks when there are so many that they would pass the budget.
 enum { MAX_RING_CAPACITY = 256 << 10, RING_BUDGET = 64 << 20 };
@@ -45,11 +45,6 @@ int64_t lk_local_bytes(int ranks) {
                      ring_count(ranks) * (sizeof(lk_ring) + ring_capacity(ranks)));
 }
 
-static int usable_cores(void) {
-    cpu_set_t cores;
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
-}
-
 lk_status lk_job_open(lk_job *job, int ranks, double timeout_seconds, lk_error *err) {
     const size_t bytes = (size_t)lk_local_bytes(ranks);
     void *memory = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
@@ -60,7 +55,7 @@ lk_status lk_job_open(lk_job *job, int ranks, double timeout_seconds, lk_error *
                     .board = memory,
                     .ring_capacity = ring_capacity(ranks),
                     .timeout_seconds = timeout_seconds,
-                    .spin = ranks <= usable_cores()};
+                    .spin = ranks <= lk_machine_cores()};
     return LK_OK;
 }
 

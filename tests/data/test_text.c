@@ -2,8 +2,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/alloc.h"
 #include "base/arith.h"
+#include "base/machine.h"
 #include "data/text.h"
 #include "tests/support.h"
 

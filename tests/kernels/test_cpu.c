@@ -3,6 +3,7 @@
 #include <omp.h>
 #include <sched.h>
 
+#include "base/machine.h"
 #include "kernels/device.h"
 #include "tests/support.h"
 
@@ -62,11 +63,11 @@ static void cores_follow_the_affinity_mask(void **state) {
     (void)state;
     cpu_set_t allowed, one;
     assert_int_equal(sched_getaffinity(0, sizeof allowed, &allowed), 0);
-    assert_in_range(lk_cpu_cores(), 1, CPU_COUNT(&allowed));
+    assert_in_range(lk_machine_cores(), 1, CPU_COUNT(&allowed));
     CPU_ZERO(&one);
     CPU_SET(sched_getcpu(), &one);
     assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
-    assert_int_equal(lk_cpu_cores(), 1);
+    assert_int_equal(lk_machine_cores(), 1);
     assert_int_equal(sched_setaffinity(0, sizeof allowed, &allowed), 0);
 }
 
