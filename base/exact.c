@@ -1,5 +1,6 @@
 #include "base/exact.h"
 
+#include <fenv.h>
 #include <math.h>
 
 // ln 2 in two parts. The first ends in zeros, so its product with an exponent is exact.
@@ -57,8 +58,12 @@ double lk_power(double base, int64_t exponent) {
 #if defined(__x86_64__)
 #include <xmmintrin.h>
 enum { COMPUTING_MODE = 0x9FC0 };  // MXCSR: no traps, to nearest, flush to zero, denormals are zero
-static lk_float_mode current_mode(void) { return _mm_getcsr(); }
-void lk_float_mode_leave(lk_float_mode callers) { _mm_setcsr((unsigned)callers); }
+// The upper half is the x87's rounding, which strtod and printf follow. To nearest is 0.
+static lk_float_mode current_mode(void) { return (lk_float_mode)fegetround() << 32 | _mm_getcsr(); }
+void lk_float_mode_leave(lk_float_mode callers) {
+    fesetround((int)(callers >> 32));
+    _mm_setcsr((unsigned)callers);
+}
 #elif defined(__aarch64__)
 enum { COMPUTING_MODE = 1 << 24 };  // FPCR: no traps, to nearest, flush to zero
 static lk_float_mode current_mode(void) {

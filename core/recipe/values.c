@@ -10,6 +10,7 @@
 
 #include "base/arith.h"
 #include "base/error.h"
+#include "base/exact.h"
 #include "core/json.h"
 #include "core/recipe/keys.h"
 #include "sched/duration.h"
@@ -178,7 +179,9 @@ lk_status lk_key_normalise(char out[LK_MAX_VALUE], const lk_key_info *key, const
     if (snprintf(text, sizeof text, "%s", value) >= LK_MAX_VALUE)
         return lk_fail(err, LK_ERR_USAGE, "%s: the value is too long; keep it under %d bytes", key->name,
                        LK_MAX_VALUE);
+    const lk_float_mode callers = lk_float_mode_enter();
     const lk_status status =
         key->flags & LK_KEY_LIST ? normalise_list(out, key, text, err) : normalise_item(out, key, text, err);
+    lk_float_mode_leave(callers);
     return status == LK_OK ? LK_OK : lk_error_within(err, "%s", key->name);
 }
