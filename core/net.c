@@ -200,10 +200,11 @@ static lk_tensor *find_weight(lk_net *net, const char *name) {
 
 lk_tensor *lk_param(lk_layer *layer, const char *name, lk_shape shape, lk_init init, double scale) {
     lk_tensor *t = new_tensor(layer->net, LK_ROLE_PARAMETER, layer->name, name, shape, LK_F32);
-    if (find_weight(layer->net, t->name) != t) lk_layer_fail(layer, "%s exists already; rename one", t->name);
     t->init = init;
     t->init_scale = scale;
-    return use(layer, t);
+    use(layer, t);
+    if (find_weight(layer->net, t->name) != t) lk_layer_fail(layer, "%s exists already; rename one", t->name);
+    return t;
 }
 
 lk_tensor *lk_tied_param(lk_layer *layer, const char *full_name, lk_shape shape) {

@@ -71,10 +71,12 @@ static listing list(const char *folder, const char *pattern) {
     listing found = {0};
     const int all = scandir(folder, &found.entries, NULL, versionsort);
     for (int i = 0; i < all; i++) {
-        if (fnmatch(pattern, found.entries[i]->d_name, FNM_EXTMATCH) == 0)
-            found.entries[found.count++] = found.entries[i];
+        struct dirent *entry = found.entries[i];
+        found.entries[i] = NULL;
+        if (fnmatch(pattern, entry->d_name, FNM_EXTMATCH) == 0)
+            found.entries[found.count++] = entry;
         else
-            free(found.entries[i]);
+            free(entry);
     }
     return found;
 }
