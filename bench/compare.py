@@ -52,7 +52,9 @@ def write_data(workload: str, folder: Path) -> Path:
 
 def run(command: list[str]) -> tuple[str, float]:
     """A command's output and peak memory. GNU time measures it: a child of Python starts at Python's peak."""
-    done = subprocess.run(["/usr/bin/time", "-f", "%M", *command], capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        ["/usr/bin/time", "-f", "%M", *command], capture_output=True, text=True, check=False
+    )
     if done.returncode:
         sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
     return done.stdout, 1024 * float(done.stderr.split()[-1])
@@ -61,7 +63,9 @@ def run(command: list[str]) -> tuple[str, float]:
 def time_lockstep(args: argparse.Namespace, workload: str, data: Path) -> Result:
     with tempfile.TemporaryDirectory() as out:
         where = ["--data", str(data), "--out", out, "--threads", str(args.threads), "--device", "cpu"]
-        _, peak = run([args.lockstep, "train", *where, "--steps", str(WARMUP + args.steps), *COMMON, *RECIPES[workload]])
+        _, peak = run(
+            [args.lockstep, "train", *where, "--steps", str(WARMUP + args.steps), *COMMON, *RECIPES[workload]]
+        )
         ends = [json.loads(line)["seconds"] for line in Path(out, "metrics.jsonl").read_text().splitlines()]
     return Result(statistics.median(b - a for a, b in pairwise(ends[WARMUP - 1 :])), peak)
 
@@ -84,7 +88,15 @@ def compare(args: argparse.Namespace, workload: str, data: Path) -> None:
         times = sorted(r[name].seconds for r in rounds)
         seconds, peak = statistics.median(times), statistics.median(r[name].peak_bytes for r in rounds)
         spread = f"{1000 * times[0]:.1f} to {1000 * times[-1]:.1f}"
-        print(f"| {workload} | {name} | {1000 * seconds:.1f} | {spread} | {seconds / ours:.2f} | {peak / 1e6:.0f} |")
+        cells = [
+            workload,
+            name,
+            f"{1000 * seconds:.1f}",
+            spread,
+            f"{seconds / ours:.2f}",
+            f"{peak / 1e6:.0f}",
+        ]
+        print("|", " | ".join(cells), "|")
 
 
 def main() -> None:

@@ -1,6 +1,7 @@
 """The benchmark's models in PyTorch. Their state_dict names and layouts are the checkpoint's."""
 
-import torch
+from itertools import pairwise
+
 import torch.nn.functional as F
 from torch import Tensor, nn
 
@@ -19,7 +20,7 @@ class CNN(nn.Module):
     def __init__(self, shape: tuple[int, int, int], classes: int, channels: list[int]) -> None:
         super().__init__()
         widths, depth = [shape[0], *channels], len(channels)
-        self.blocks = nn.Sequential(*(ConvBlock(a, b) for a, b in zip(widths, widths[1:])))
+        self.blocks = nn.Sequential(*(ConvBlock(a, b) for a, b in pairwise(widths)))
         self.fc = nn.Linear(widths[-1] * (shape[1] >> depth) * (shape[2] >> depth), classes)
 
     def forward(self, x: Tensor) -> Tensor:  # flattened in (C, H, W) order

@@ -7,10 +7,11 @@ import argparse
 import statistics
 import time
 
-import models
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
+
+import models
 
 
 def workload(name: str) -> tuple[nn.Module, Tensor, Tensor]:
