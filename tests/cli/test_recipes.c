@@ -1,0 +1,132 @@
+// Recipes as people write and save them.
+#include "tests/cli/cli.h"
+
+// The recipe that a run with these arguments stores.
+static json_t *recipe_of(const char *arguments) {
+    static int runs;
+    lockstep("train %s --stop-at 0 --out %d", arguments, ++runs);
+    return stored(text_of("%d/last.safetensors", runs), "recipe");
+}
+
+static void every_way_to_save_a_file_gives_the_same_recipe(void **state) {
+    (void)state;
+    static const char *const files[] = {
+        "data = images\nchannels = 3,4\nweight-decay = 0.5\n",
+        "data=images\nchannels=3,4\nweight-decay=.5",
+        "\xEF\xBB\xBF"
+        "data = images\r\n\r\nchannels = 3,4\r\nweight-decay = 0.5\r\n",
+        "[data]\n  data = images\n[any heading]\n\tchannels = 3,4\n    weight-decay = 0.5\n",
+        "data = \"images\"\r\nchannels = '3,4'  # quoted\r\nweight-decay = \"0.5\"\r\n",
+        "# lr = 1\n; lr: 2\ndata = images # here\nchannels = 3,4 ; narrow\nweight-decay = 0.5\t# x = y\n",
+        "DATA = images\nChannels = [3, 4]\nWeight_Decay = 5e-1\n",
+        "data: ./images/\nchannels: 3, 4\nweightdecay: 0.50\nshuffle: yes\nclip: off\n",
+    };
+    const json_t *expected = recipe_of("--data images --channels 3,4 --weight-decay 0.5");
+    for (int i = 0; i < LK_COUNT(files); i++) {
+        write_text("saved.ini", files[i]);
+        if (!json_equal(recipe_of("saved.ini"), expected)) fail_msg("this was misread:\n%s", files[i]);
+    }
+}
+
+static void every_way_to_write_a_flag_gives_the_same_recipe(void **state) {
+    (void)state;
+    static const char *const lines[] = {
+        "mlp.ini --drop-last=true --weight-decay=0.5",
+        "--drop-last mlp.ini --weight-decay 0.5",
+        "--Drop_Last yes --WEIGHT_DECAY 5e-1 mlp.ini",
+        "mlp.ini --weight-decay 9 --weight-decay 0.5 --drop-last --epochs 3",
+    };
+    const json_t *expected = recipe_of("mlp.ini --drop-last --weight-decay 0.5");
+    assert_true(json_is_true(field(expected, "drop-last")));
+    for (int i = 0; i < LK_COUNT(lines); i++)
+        if (!json_equal(recipe_of(lines[i]), expected)) fail_msg("this was misread: %s", lines[i]);
+}
+
+static void paths_in_a_file_are_relative_to_it_and_flags_to_the_caller(void **state) {
+    (void)state;
+    assert_int_equal(mkdir("recipes", 0777), 0);
+    write_text("recipes/a.ini", "data = ../images\nchannels = 2\nout = result\n");
+    lockstep("train recipes/a.ini");
+    assert_true(exists("recipes/result/last.safetensors"));
+    lockstep("train recipes/a.ini --data images --out result");
+    assert_true(exists("result/last.safetensors"));
+}
+
+static void long_and_awkward_paths_survive_the_file_and_the_resume(void **state) {
+    (void)state;
+    const char *folder = text_of("%0240d", 1), *name = "my \"best\" data #1; a=b é";
+    assert_int_equal(mkdir(folder, 0777), 0);
+    assert_int_equal(rename("images", text_of("%s/%s", folder, name)), 0);
+    write_text("long.ini",
+               text_of("# %s = %s\ndata = '%s/%s'\nchannels = 2\nsteps = 2\n", folder, folder, folder, name));
+    lockstep("train long.ini --out run --stop-at 1");
+    lockstep("train run/recipe.ini --resume");
+    assert_int_equal(step_of(LAST), 2);
+}
+
+static void flags_win_over_the_file(void **state) {
+    (void)state;
+    write_text("base.ini", "data = images\nchannels = 2\nlr = 0.5\nepochs = 7\nbatch = 10\n");
+    const json_t *recipe = recipe_of("--lr 0.25 base.ini --steps 3 --per-rank-batch 4 --ranks 2");
+    assert_near(number(recipe, "lr"), 0.25, 0);
+    assert_int_equal(number(recipe, "steps"), 3);
+    assert_int_equal(number(recipe, "batch"), 8);
+    assert_null(json_object_get(recipe, "per-rank-batch"));
+}
+
+static void a_flag_drops_the_files_keys_that_no_longer_apply(void **state) {
+    (void)state;
+    write_text("base.ini", "data = images\nchannels = 2\nschedule = step\nperiod = 2epochs\ngamma = 0.5\n"
+                           "optimizer = sgd\nmomentum = 0.9\n");
+    const json_t *recipe = recipe_of("base.ini --schedule cosine --optimizer adamw --model mlp");
+    assert_true(json_equal(recipe, recipe_of("--data images --schedule cosine --model mlp")));
+    assert_refused("train base.ini --schedule cosine --gamma 0.5", "gamma: ", "no effect");
+}
+
+static void durations_round_up_to_whole_steps_in_exact_arithmetic(void **state) {
+    (void)state;
+    static const struct {
+        const char *duration;
+        int steps;
+    } cases[] = {{"7", 7},    {"7steps", 7},    {"7%", 7},       {"0.5epochs", 2},
+                 {"1e1", 10}, {"23samples", 3}, {"99tokens", 1}, {"100tokens", 2}};
+    for (int i = 0; i < LK_COUNT(cases); i++)  // an epoch is 4 steps, and a step is 11 samples of 9 tokens
+        assert_int_equal(
+            number(recipe_of(text_of("gpt.ini --steps 100 --warmup %s", cases[i].duration)), "warmup"),
+            cases[i].steps);
+}
+
+static void defaults_follow_from_the_other_keys(void **state) {
+    (void)state;
+    static const struct {
+        const char *flags, *key;
+        double value;
+    } cases[] = {
+        {"--data images --model mlp", "batch", 64},
+        {"--data images --model mlp --batch 20", "micro-batch", 3},
+        {"--data images --batch 20", "micro-batch", 12},  // doubled for batch norm
+        {"--data images --per-rank-batch 5 --ranks 2", "micro-batch", 5},
+        {"--data text.txt --width 4 --context 128 --batch 1024", "micro-batch", 8192 / 128.0},
+        {"--data text.txt --width 4 --batch 640tokens", "batch", 10},
+        {"--data text.txt --width 4", "val-split", 0.1},
+        {"--data images --batch 2", "steps", 25},
+        {"--data images --batch 2", "eval-every", 3},
+        {"--data images --batch 2 --epochs 2", "eval-every", 25},
+    };
+    for (int i = 0; i < LK_COUNT(cases); i++)
+        assert_near(number(recipe_of(cases[i].flags), cases[i].key), cases[i].value, 0);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        with_inputs(every_way_to_save_a_file_gives_the_same_recipe),
+        with_inputs(every_way_to_write_a_flag_gives_the_same_recipe),
+        with_inputs(paths_in_a_file_are_relative_to_it_and_flags_to_the_caller),
+        with_inputs(long_and_awkward_paths_survive_the_file_and_the_resume),
+        with_inputs(flags_win_over_the_file),
+        with_inputs(a_flag_drops_the_files_keys_that_no_longer_apply),
+        with_inputs(durations_round_up_to_whole_steps_in_exact_arithmetic),
+        with_inputs(defaults_follow_from_the_other_keys),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
