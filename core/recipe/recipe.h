@@ -55,6 +55,7 @@ lk_status lk_recipe_inherit(lk_recipe *recipe, const json_t *stored, unsigned fl
 // Appends {step, key, old, new} for each settled key that differs from the inherited one, or refuses it.
 lk_status lk_recipe_compare(const lk_recipe *recipe, bool amend, int64_t step, json_t *amendments,
                             lk_error *err);
+lk_status lk_recipe_refuse_change(const lk_recipe *recipe, const char *name, lk_error *err);
 
 extern const char LK_RECIPE_FIRST_LINE[];  // marks a recipe.ini as lockstep's own, to rewrite
 void lk_recipe_write(lk_recipe *recipe, FILE *file);

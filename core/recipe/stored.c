@@ -53,9 +53,12 @@ lk_status lk_recipe_inherit(lk_recipe *recipe, const json_t *stored, unsigned fl
     return LK_OK;
 }
 
-static lk_status refuse_change(const lk_key_info *key, const lk_entry *entry, lk_error *err) {
+lk_status lk_recipe_refuse_change(const lk_recipe *recipe, const char *name, lk_error *err) {
+    const lk_key_info *key = lk_key_find(name, err);
+    const lk_entry *entry = &recipe->entries[key - lk_keys];
     return lk_fail(err, LK_ERR_USAGE, "%s: the run has %s, but this command gives %s; %s", key->name,
-                   *entry->inherited ? entry->inherited : "none", entry->settled,
+                   *entry->inherited ? entry->inherited : "none",
+                   entry->is_settled ? entry->settled : entry->given,
                    key->flags & LK_KEY_AMENDABLE
                        ? "add --amend to accept the change, or leave the key out"
                        : "this key cannot change, so leave it out or start a run in another --out");
@@ -68,7 +71,8 @@ lk_status lk_recipe_compare(const lk_recipe *recipe, bool amend, int64_t step, j
         if (!lk_key_is_stored(key) || !entry->is_settled || strcmp(entry->settled, entry->inherited) == 0)
             continue;
         if (!*entry->inherited && !entry->is_given) continue;  // a default that has only now come to apply
-        if (!amend || !(key->flags & LK_KEY_AMENDABLE)) return refuse_change(key, entry, err);
+        if (!amend || !(key->flags & LK_KEY_AMENDABLE))
+            return lk_recipe_refuse_change(recipe, key->name, err);
         if (json_array_append_new(amendments, json_pack("{sI ss so so}", "step", lk_json_int(step), "key",
                                                         key->name, "old", typed(key, entry->inherited), "new",
                                                         typed(key, entry->settled))))

@@ -25,10 +25,9 @@ lk_status lk_settle_fingerprint(lk_recipe *recipe, const char *key, uint64_t fin
                    *entry->inherited ? entry->inherited : "none");
 }
 
-bool lk_validation_off(lk_recipe *recipe) {
-    const char *split = lk_recipe_peek(recipe, "val-split");
-    return split && lk_parse_real(split, NULL) == 0;
-}
+static bool is_zero(const char *number) { return number && *number && lk_parse_real(number, NULL) == 0; }
+
+bool lk_validation_off(lk_recipe *recipe) { return is_zero(lk_recipe_peek(recipe, "val-split")); }
 
 const char *lk_val_path(lk_recipe *recipe, lk_data_use use) {
     return use == LK_TO_SCORE || lk_validation_off(recipe) ? NULL : lk_recipe_path(recipe, "val");
@@ -61,8 +60,17 @@ static lk_status check_path(lk_recipe *recipe, const char *key, bool needed, lk_
     return LK_OK;
 }
 
+// These keys decide which files the fingerprints cover, so a change to one would pass for changed data.
+static lk_status check_same_parts(lk_recipe *recipe, lk_error *err) {
+    if (lk_validation_off(recipe) != is_zero(lk_recipe_entry(recipe, "val-split")->inherited))
+        return lk_recipe_refuse_change(recipe, "val-split", err);
+    const lk_entry *val = lk_recipe_entry(recipe, "val");
+    return val->is_given && !*val->inherited ? lk_recipe_refuse_change(recipe, "val", err) : LK_OK;
+}
+
 lk_status lk_dataset_open(lk_dataset *d, lk_recipe *recipe, lk_data_use use, const lk_run_state *known,
                           lk_error *err) {
+    if (use == LK_TO_RESUME) LK_TRY(check_same_parts(recipe, err));
     LK_TRY(check_path(recipe, "data", true, err));
     if (use != LK_TO_SCORE)
         LK_TRY(check_path(recipe, "val", *lk_recipe_entry(recipe, "val")->inherited, err));
