@@ -23,9 +23,8 @@ static lk_status mark_decays(const lk_optimizer *o, lk_error *err) {
         if (lk_is_trained(t) && lk_dim_count(t) >= 2)
             memset(decays + t->offset / LK_BLOCK, 1, (size_t)lk_ceil_div(lk_size(t), LK_BLOCK));
     w->device->upload(w->stream, o->decays, decays, blocks);
-    const lk_status status = w->device->wait(w->stream, err);
     free(decays);
-    return status;
+    return LK_OK;
 }
 
 lk_status lk_optimizer_open(lk_optimizer *o, const lk_optimizer_config *config, const lk_net *net,

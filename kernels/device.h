@@ -18,7 +18,9 @@ typedef struct lk_device {
     void (*close_stream)(lk_stream *stream);                // NULL is ignored
     int64_t (*stream_bytes)(int threads);                   // the memory that such a stream takes
 
-    // These two only enqueue: the host's buffer is in use until the stream has been waited for.
+    // Both are ordered with the stream's work. An upload's host buffer is free again when the call returns,
+    // so a GPU copies through pinned memory of its own. A download's is filled once the stream has been
+    // waited for.
     void (*upload)(lk_stream *stream, void *to_device, const void *from_host, int64_t bytes);
     void (*download)(lk_stream *stream, void *to_host, const void *from_device, int64_t bytes);
     lk_status (*wait)(lk_stream *stream, lk_error *err);  // where errors of enqueued work appear

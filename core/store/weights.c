@@ -79,7 +79,7 @@ static lk_status move_piece(const transfer *job, const piece *p, float *staging,
     LK_TRY(job->visit(p, job->context, err));
     reorder(staging, p->values, p, false);
     w->device->upload(w->stream, job->to_device + offset, staging, bytes);
-    return w->device->wait(w->stream, err);
+    return LK_OK;
 }
 
 static lk_status move_set(const transfer *job, const lk_tensor_set *set, lk_error *err) {
@@ -93,7 +93,8 @@ static lk_status move_set(const transfer *job, const lk_tensor_set *set, lk_erro
                                 values + most, err);
         free(values);
     }
-    return status;
+    const lk_worker *w = &job->engine->worker;
+    return status != LK_OK ? status : w->device->wait(w->stream, err);
 }
 
 static float first_value(const lk_tensor *t, uint64_t bits) {
