@@ -23,12 +23,22 @@ typedef struct reading {
     lk_error *err;
 } reading;
 
+// Lines end in LF, CRLF or CR. Outside quotes, the no-break spaces of a pasted web page are spaces.
+static char *take_line(char **rest) {
+    char *line = *rest, *end = line + strcspn(line, "\r\n");
+    *rest = *end ? end + 1 + (end[0] == '\r' && end[1] == '\n') : NULL;
+    *end = '\0';
+    for (char *at = line; *at && *at != '"' && *at != '\''; at++)
+        if (strncmp(at, "\xC2\xA0", 2) == 0) memset(at, ' ', 2);
+    return line;
+}
+
 // inih cuts lines at 200 bytes, joins an indented line to the one before, and knows no quotes. So it gets
 // each line unindented and only up to its `=`, and take_pair reads the value.
 static char *next_line(char *out, int size, void *stream) {
     reading *r = stream;
-    char *line = r->failed_line ? NULL : strsep(&r->rest, "\n");
-    if (!line) return NULL;
+    if (r->failed_line || !r->rest) return NULL;
+    char *line = take_line(&r->rest);
     if (++r->line == 1 && strncmp(line, "\xEF\xBB\xBF", 3) == 0) line += 3;
     line += strspn(line, " \t");
     size_t head = *line == '[' ? strlen(line) : strcspn(line, "=:");
@@ -50,7 +60,7 @@ static lk_status bare_value(char **value, lk_error *err) {
     } else {
         for (text++; *text && !(text[0] == quote && text[1] != quote); text += 1 + (*text == quote))
             *end++ = *text;
-        const char *after = *text ? text + 1 + strspn(text + 1, " \t\r") : NULL;
+        const char *after = *text ? text + 1 + strspn(text + 1, " \t") : NULL;
         if (!after || (*after && !is_comment(after)))
             return lk_fail(err, LK_ERR_USAGE,
                            "the quotes do not enclose the value; put one pair around all of it");

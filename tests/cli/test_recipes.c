@@ -18,6 +18,8 @@ static void every_way_to_save_a_file_gives_the_same_recipe(void **state) {
         "[data]\n  data = images\n[any heading]\n\tchannels = 3,4\n    weight-decay = 0.5\n",
         "data = \"images\"\r\nchannels = '3,4'  # quoted\r\nweight-decay = \"0.5\"\r\n",
         "# lr = 1\n; lr: 2\ndata = images # here\nchannels = 3,4 ; narrow\nweight-decay = 0.5\t# x = y\n",
+        "data = images\rchannels = 3,4\rweight-decay = 0.5\r",
+        "\xC2\xA0 data =\xC2\xA0images\nchannels = 3,4\xC2\xA0\nweight-decay\xC2\xA0= 0.5\n",
         "DATA = images\nChannels = [3, 4]\nWeight_Decay = 5e-1\n",
         "data: ./images/\nchannels: 3, 4\nweightdecay: 0.50\nshuffle: yes\nclip: off\n",
     };
