@@ -68,11 +68,11 @@ lk_status lk_recipe_compare(const lk_recipe *recipe, bool amend, int64_t step, j
                             lk_error *err) {
     for (const lk_key_info *key = lk_keys; key < lk_keys + lk_key_count; key++) {
         const lk_entry *entry = &recipe->entries[key - lk_keys];
-        if (!lk_key_is_stored(key) || !entry->is_settled || strcmp(entry->settled, entry->inherited) == 0)
-            continue;
-        if (!*entry->inherited && !entry->is_given) continue;  // a default that has only now come to apply
-        if (!amend || !(key->flags & LK_KEY_AMENDABLE))
-            return lk_recipe_refuse_change(recipe, key->name, err);
+        if (!lk_key_is_stored(key) || strcmp(entry->settled, entry->inherited) == 0) continue;
+        if (!*entry->inherited && !(entry->is_given && entry->is_settled)) continue;  // a default, or unread
+        const bool accepted = amend && key->flags & LK_KEY_AMENDABLE;
+        if (!accepted && !entry->is_settled) continue;  // the key that made it stop applying is refused
+        if (!accepted) return lk_recipe_refuse_change(recipe, key->name, err);
         if (json_array_append_new(amendments, json_pack("{sI ss so so}", "step", lk_json_int(step), "key",
                                                         key->name, "old", typed(key, entry->inherited), "new",
                                                         typed(key, entry->settled))))

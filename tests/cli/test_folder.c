@@ -255,6 +255,13 @@ static void a_finished_run_made_longer_follows_the_longer_schedule(void **state)
                         "0.01 0.0075 0.005 0.0025 0.006 0.005 0.004 0.003 0.002 0.001");
 }
 
+static void an_amendment_keeps_the_old_value_of_a_key_that_it_drops(void **state) {
+    (void)state;
+    lockstep("train mlp.ini --schedule step --period 4steps --stop-at 3");
+    lockstep("train --out run --resume --amend --schedule constant --stop-at 3");
+    assert_contains(lockstep("inspect " LAST).out, "# period was 4 until step 3");
+}
+
 static void each_amendable_key_needs_amend_and_then_holds(void **state) {
     (void)state;
     static const struct {
@@ -345,6 +352,7 @@ int main(void) {
         with_inputs(a_second_run_cannot_enter_a_folder_in_use),
         with_inputs(an_amendment_is_saved_at_once_with_its_step_and_old_value),
         with_inputs(a_finished_run_made_longer_follows_the_longer_schedule),
+        with_inputs(an_amendment_keeps_the_old_value_of_a_key_that_it_drops),
         with_inputs(each_amendable_key_needs_amend_and_then_holds),
         with_inputs(init_from_a_checkpoint_takes_its_weights_and_nothing_else),
         with_inputs(a_resume_does_not_need_the_file_of_first_weights),
