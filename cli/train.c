@@ -28,11 +28,11 @@ static void show_step(display *d, const lk_run *run) {
     d->shown_at = now;
 
     const int64_t left = (int64_t)(spent * (double)(end - p->step) / (double)(p->step - run->first_step));
-    const lk_path line =
-        lk_path_of("step %" PRId64 "/%" PRId64 "  epoch %" PRId64
-                   "  loss %.4f  lr %.3g  %.0f samples/s  %" PRId64 ":%02d left",
-                   p->step, p->steps, p->epoch, p->loss, p->lr,
-                   (double)(p->samples - d->first_samples) / spent, left / 60, (int)(left % 60));
+    const double speed = (double)(p->samples - d->first_samples) / spent;
+    const lk_path line = lk_path_of("step %" PRId64 "/%" PRId64 "  epoch %" PRId64
+                                    "  loss %.4f  lr %.3g  %.*f samples/s  %" PRId64 ":%02d left",
+                                    p->step, p->steps, p->epoch, p->loss, p->lr, speed < 10 ? 2 : 0, speed,
+                                    left / 60, (int)(left % 60));
     if (!d->terminal) {
         fprintf(stderr, "%s\n", line.text);
         return;
