@@ -85,10 +85,13 @@ static bool read_state(lk_run_state *s, const json_t *metadata, lk_error *err) {
                          &w->stale, "waited", &w->waited, "drops", &w->drops, "data", "height", &d->height,
                          "width", &d->width, "channels", &d->channels, "context", &d->context, "classes",
                          &d->classes, "tokenizer", &tokenizer);
-    const bool valid = complete && s->step >= 0 && json_is_object(s->recipe = json_incref(recipe)) &&
-                       json_is_array(s->layers = json_incref(layers)) &&
-                       json_is_array(s->amendments = json_incref(amendments)) &&
-                       read_tokenizer(&s->tokenizer, tokenizer, err) &&
+    if (complete) {
+        s->recipe = json_incref(recipe);
+        s->layers = json_incref(layers);
+        s->amendments = json_incref(amendments);
+    }
+    const bool valid = complete && s->step >= 0 && json_is_object(recipe) && json_is_array(layers) &&
+                       json_is_array(amendments) && read_tokenizer(&s->tokenizer, tokenizer, err) &&
                        (!s->tokenizer.vocab || s->tokenizer.vocab == d->classes);
     json_decref(all);
     return valid;

@@ -67,7 +67,9 @@ static outcome finish(process *p) {
 }
 
 static void require(bool holds, const outcome *o, const char *wish) {
-    if (!holds) fail_msg("lockstep %s\nshould %s. It ended with %d:\n%s", o->line, wish, o->status, o->err);
+    if (holds) return;
+    fputs(o->err, stderr);  // cmocka would cut a sanitizer's report short
+    fail_msg("lockstep %s\nsaid the above and ended with %d, but should %s", o->line, o->status, wish);
 }
 
 outcome exits_with(int status, const char *format, ...) {

@@ -13,8 +13,7 @@ static void every_way_to_save_a_file_gives_the_same_recipe(void **state) {
     static const char *const files[] = {
         "data = images\nchannels = 3,4\nweight-decay = 0.5\n",
         "data=images\nchannels=3,4\nweight-decay=.5",
-        "\xEF\xBB\xBF"
-        "data = images\r\n\r\nchannels = 3,4\r\nweight-decay = 0.5\r\n",
+        "\uFEFFdata = images\r\n\r\nchannels = 3,4\r\nweight-decay = 0.5\r\n",
         "[data]\n  data = images\n[any heading]\n\tchannels = 3,4\n    weight-decay = 0.5\n",
         "data = \"images\"\r\nchannels = '3,4'  # quoted\r\nweight-decay = \"0.5\"\r\n",
         "# lr = 1\n; lr: 2\ndata = images # here\nchannels = 3,4 ; narrow\nweight-decay = 0.5\t# x = y\n",

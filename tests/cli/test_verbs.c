@@ -199,7 +199,7 @@ static void diff_finds_nothing_between_placements_of_one_recipe(void **state) {
     lockstep("train cnn.ini");
     lockstep("train cnn.ini --out other --ranks 3 --log-every 5");
     assert_string_equal(lockstep("diff run other").out, "identical\n");
-    assert_true(json_is_true(field(json_of(lockstep("diff " LAST " other --json").out), "identical")));
+    assert_ptr_equal(field(json_of(lockstep("diff " LAST " other --json").out), "identical"), json_true());
 }
 
 static void diff_names_the_first_key_step_and_tensor_that_differ(void **state) {
@@ -210,7 +210,7 @@ static void diff_names_the_first_key_step_and_tensor_that_differ(void **state) {
     assert_contains(text, "key milestones differs: 7 against 9");
     assert_contains(text, "step 8 differs: lr");
     assert_contains(text, "tensor model.hidden.0.weight differs");
-    assert_true(json_is_false(field(json_of(exits_with(1, "diff run other --json").out), "identical")));
+    assert_ptr_equal(field(json_of(exits_with(1, "diff run other --json").out), "identical"), json_false());
 }
 
 static void diff_compares_a_checkpoint_with_plain_weights(void **state) {
