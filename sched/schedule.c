@@ -92,14 +92,20 @@ lk_status lk_schedule_check(const lk_schedule *schedule, lk_error *err) {
 }
 
 void lk_watch_observe(lk_watch *watch, int64_t step, double loss, int64_t patience, bool counted) {
+    watch->latest_step = step;
     if (watch->best_step == 0 || loss < watch->best_loss) {
-        *watch = (lk_watch){.best_step = step, .best_loss = loss, .drops = watch->drops};
-        return;
+        watch->best_step = step;
+        watch->best_loss = loss;
     }
     if (!counted) return;
+    if (watch->record_step == 0 || loss < watch->record_loss) {
+        watch->record_step = step;
+        watch->record_loss = loss;
+        watch->stale = watch->waited = 0;
+        return;
+    }
     watch->stale++;
-    watch->waited++;
-    if (patience >= 0 && watch->waited > patience) {
+    if (patience >= 0 && ++watch->waited > patience) {
         watch->drops++;
         watch->waited = 0;
     }

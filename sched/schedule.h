@@ -38,10 +38,15 @@ double lk_rate(const lk_schedule *schedule, int64_t t, int64_t drops);
 
 // What validation has shown so far, which drives the plateau and the early stop. It starts as zeros.
 typedef struct lk_watch {
+    int64_t latest_step;
     int64_t best_step;  // 0 before the first validation
     double best_loss;
-    int64_t stale;   // validations since the best
-    int64_t waited;  // the same, but restarted by each drop
+
+    // The rest knows only counted validations, so a run that is made longer goes on as a longer run would.
+    int64_t record_step;
+    double record_loss;
+    int64_t stale;   // validations since the record
+    int64_t waited;  // the same under a plateau schedule, but restarted by each drop
     int64_t drops;
 } lk_watch;
 

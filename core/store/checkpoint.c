@@ -9,9 +9,19 @@
 
 static const char FORMAT[] = "lockstep.format";
 
-// The state as Jansson packs and unpacks it, with the numbers passed as they stand in the structs.
+// The state's plain numbers, for Jansson to pack (`at` is empty) and to unpack (`at` is &).
 _Static_assert(sizeof(json_int_t) == sizeof(int64_t), "Jansson needs 64-bit integers");
-#define STATE_FORMAT(real) "{sI sI sI so so so s{sI s" real " sI sI sI} s{sI sI sI sI sI} so}"
+// clang-format off
+#define NUMBERS_FORMAT "sI sI s{sI sI sf sI sf sI sI sI} s{sI sI sI sI sI}"
+#define NUMBERS(s, at) \
+    "step", at(s)->step, "samples", at(s)->samples, \
+    "validation", "latest_step", at(s)->watch.latest_step, \
+        "best_step", at(s)->watch.best_step, "best_loss", at(s)->watch.best_loss, \
+        "record_step", at(s)->watch.record_step, "record_loss", at(s)->watch.record_loss, \
+        "stale", at(s)->watch.stale, "waited", at(s)->watch.waited, "drops", at(s)->watch.drops, \
+    "data", "height", at(s)->shape.height, "width", at(s)->shape.width, "channels", at(s)->shape.channels, \
+        "context", at(s)->shape.context, "classes", at(s)->shape.classes
+// clang-format on
 
 json_t *lk_layers_to_json(const lk_net *net) {
     json_t *layers = json_array();
@@ -31,14 +41,9 @@ static json_t *tokenizer_to_json(const lk_tokenizer *tokenizer) {
 
 // The format allows only strings as metadata, so each value is JSON within a string.
 json_t *lk_state_to_metadata(const lk_run_state *s, lk_error *err) {
-    const lk_watch *w = &s->watch;
-    const lk_data_shape *d = &s->shape;
-    json_t *metadata = json_pack(
-        STATE_FORMAT("f"), FORMAT, lk_json_int(LK_FORMAT), "step", s->step, "samples", s->samples, "recipe",
-        json_incref(s->recipe), "layers", json_incref(s->layers), "amendments", json_incref(s->amendments),
-        "validation", "best_step", w->best_step, "best_loss", w->best_loss, "stale", w->stale, "waited",
-        w->waited, "drops", w->drops, "data", "height", d->height, "width", d->width, "channels", d->channels,
-        "context", d->context, "classes", d->classes, "tokenizer", tokenizer_to_json(&s->tokenizer));
+    json_t *metadata = json_pack("{si" NUMBERS_FORMAT "sO sO sO so}", FORMAT, LK_FORMAT, NUMBERS(s, ),
+                                 "recipe", s->recipe, "layers", s->layers, "amendments", s->amendments,
+                                 "tokenizer", tokenizer_to_json(&s->tokenizer));
     const char *key;
     json_t *value;
     json_object_foreach(metadata, key, value) {
@@ -76,15 +81,9 @@ static bool read_state(lk_run_state *s, const json_t *metadata, lk_error *err) {
     json_object_foreach((json_t *)metadata, key, value) {
         json_object_set_new(all, key, json_loads(json_string_value(value), JSON_DECODE_ANY, NULL));
     }
-    lk_watch *w = &s->watch;
-    lk_data_shape *d = &s->shape;
     const bool complete =
-        0 == json_unpack(all, STATE_FORMAT("F"), FORMAT, &(json_int_t){0}, "step", &s->step, "samples",
-                         &s->samples, "recipe", &recipe, "layers", &layers, "amendments", &amendments,
-                         "validation", "best_step", &w->best_step, "best_loss", &w->best_loss, "stale",
-                         &w->stale, "waited", &w->waited, "drops", &w->drops, "data", "height", &d->height,
-                         "width", &d->width, "channels", &d->channels, "context", &d->context, "classes",
-                         &d->classes, "tokenizer", &tokenizer);
+        0 == json_unpack(all, "{" NUMBERS_FORMAT "so so so so}", NUMBERS(s, &), "recipe", &recipe, "layers",
+                         &layers, "amendments", &amendments, "tokenizer", &tokenizer);
     if (complete) {
         s->recipe = json_incref(recipe);
         s->layers = json_incref(layers);
@@ -92,7 +91,7 @@ static bool read_state(lk_run_state *s, const json_t *metadata, lk_error *err) {
     }
     const bool valid = complete && s->step >= 0 && json_is_object(recipe) && json_is_array(layers) &&
                        json_is_array(amendments) && read_tokenizer(&s->tokenizer, tokenizer, err) &&
-                       (!s->tokenizer.vocab || s->tokenizer.vocab == d->classes);
+                       (!s->tokenizer.vocab || s->tokenizer.vocab == s->shape.classes);
     json_decref(all);
     return valid;
 }

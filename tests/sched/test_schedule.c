@@ -178,6 +178,8 @@ static void patience_zero_drops_each_time_and_none_never(void **state) {
     assert_int_equal(impatient.drops, 4);
     assert_int_equal(without_plateau.drops, 0);
     assert_int_equal(without_plateau.stale, 4);
+    lk_watch_observe(&without_plateau, 6, 1, 2, true);  // amended to a plateau, whose count starts here
+    assert_int_equal(without_plateau.drops, 0);
 }
 
 static void the_extra_validation_can_win_but_is_not_counted(void **state) {
@@ -188,6 +190,8 @@ static void the_extra_validation_can_win_but_is_not_counted(void **state) {
     assert_true(watch.best_step == 10 && watch.stale == 0 && watch.waited == 0 && watch.drops == 0);
     lk_watch_observe(&watch, 17, 1, 0, false);
     assert_int_equal(watch.best_step, 17);
+    lk_watch_observe(&watch, 20, 1.5, 0, true);  // beats the counted ones, though it is not the best
+    assert_true(watch.best_step == 17 && watch.stale == 0 && watch.drops == 0);
 }
 
 int main(void) {
