@@ -19,9 +19,13 @@ typedef struct verb {
     verb_fn *run;
     int fewest_words, most_words;
     bool reads_recipe_file;
-    unsigned sections;  // of keys: one bit for each that --help lists
+    unsigned sections;  // of keys: one bit for each that it takes
     const char *other_keys;
 } verb;
+
+static inline bool takes_key(const verb *v, const lk_key_info *key) {
+    return v->sections >> key->section & 1 || lk_choice_index(v->other_keys, key->name) >= 0;
+}
 
 void print_help(const verb *v);
 

@@ -33,7 +33,12 @@ static lk_path both_values(const json_t *a, const json_t *b, const char *key) {
 
 // ---- Logs.
 
-static json_t *next_line(FILE *log) { return log ? json_loadf(log, JSON_DISABLE_EOF_CHECK, NULL) : NULL; }
+// Skips what a crash has torn.
+static json_t *next_line(FILE *log) {
+    json_t *line = NULL;
+    for (char text[4096]; log && !line && fgets(text, sizeof text, log);) line = json_loads(text, 0, NULL);
+    return line;
+}
 
 static json_int_t place_of(const json_t *line) {
     return 2 * json_integer_value(json_object_get(line, "step")) +
@@ -138,7 +143,6 @@ static lk_status print_found(json_t *found, command *c, lk_error *err) {
 }
 
 lk_status diff_verb(command *c, lk_error *err) {
-    LK_TRY(lk_recipe_refuse_unread(c->recipe, err));
     json_t *found = json_object();
     if (!found) return lk_fail(err, LK_ERR_RUN, "out of memory; close other programs");
     lk_checkpoint files[2] = {0};

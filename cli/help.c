@@ -35,7 +35,7 @@ void print_help(const verb *v) {
              "10%.");
     lk_section section = LK_SECTION_COUNT;
     for (const lk_key_info *key = lk_keys; key < lk_keys + lk_key_count; key++) {
-        if (!(v->sections >> key->section & 1) && lk_choice_index(v->other_keys, key->name) < 0) continue;
+        if (!takes_key(v, key)) continue;
         if (key->section != section) printf("\n%s:\n", lk_section_names[section = key->section]);
         print_key(key);
     }

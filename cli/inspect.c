@@ -50,7 +50,6 @@ static void print_text(const lk_checkpoint *c) {
 }
 
 lk_status inspect_verb(command *c, lk_error *err) {
-    LK_TRY(lk_recipe_refuse_unread(c->recipe, err));
     lk_checkpoint checkpoint;
     lk_status status = lk_checkpoint_open(&checkpoint, c->words[0], err);
     if (status == LK_OK && c->json) status = print_json(&checkpoint, err);

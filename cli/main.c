@@ -1,10 +1,13 @@
 #include <errno.h>
+#include <fcntl.h>
 
 #include "base/error.h"
 #include "cli/cli.h"
 
 #define BIT(section) (1U << (section))
 #define RECIPE_KEYS (BIT(LK_KEYS_PLAN) - 1)
+
+#define SIZE_KEYS "model,layers,heads,width,bias"
 
 static const verb verbs[] = {
     {"train", "[RECIPE]", "train a model, or resume one", train_verb, 0, 1, true,
@@ -13,9 +16,10 @@ static const verb verbs[] = {
      RECIPE_KEYS | BIT(LK_KEYS_PLAN) | BIT(LK_KEYS_OUTPUT), ""},
     {"eval", "MODEL", "give a model's loss and accuracy on --data; plain weights need the model's keys too",
      eval_verb, 1, 1, false, BIT(LK_KEYS_PLACEMENT) | BIT(LK_KEYS_OUTPUT),
-     "data,val-split,tokenizer,context,mean,std,model,hidden,channels,layers,heads,width,bias,micro-batch"},
+     "data,val-split,micro-batch,tokenizer,context,mean,std,hidden,channels," SIZE_KEYS},
     {"sample", "MODEL", "continue a prompt with a GPT; plain weights need the model's keys and --data too",
-     sample_verb, 1, 1, false, BIT(LK_KEYS_SAMPLE), "seed,threads,isa"},
+     sample_verb, 1, 1, false, BIT(LK_KEYS_SAMPLE) | BIT(LK_KEYS_PLACEMENT),
+     "seed,data,tokenizer,context," SIZE_KEYS},
     {"inspect", "MODEL", "show a checkpoint's step, recipe and tensors", inspect_verb, 1, 1, false,
      BIT(LK_KEYS_OUTPUT), ""},
     {"diff", "A B", "compare two checkpoints or two runs, and name what differs first", diff_verb, 2, 2,
@@ -40,6 +44,10 @@ static lk_status run_verb(const verb *v, command *c, int count, char **args, lk_
         return lk_fail(err, LK_ERR_USAGE, "%s: an argument is missing; write lockstep %s %s", v->name,
                        v->name, v->arguments);
     if (v->reads_recipe_file && c->words[0]) LK_TRY(lk_recipe_read(c->recipe, c->words[0], err));
+    for (int i = 0; i < lk_key_count; i++)
+        if (lk_is_flag(&c->recipe->entries[i]) && !takes_key(v, &lk_keys[i]))
+            return lk_fail(err, LK_ERR_USAGE, "%s: it would have no effect on %s; remove it", lk_keys[i].name,
+                           v->name);
     if (v->sections & BIT(LK_KEYS_OUTPUT)) c->json = lk_recipe_bool(c->recipe, "json");
     LK_TRY(v->run(c, err));
     if (fflush(stdout) == 0 && !ferror(stdout)) return LK_OK;
@@ -48,7 +56,7 @@ static lk_status run_verb(const verb *v, command *c, int count, char **args, lk_
 
 static int dispatch(const verb *v, int count, char **args) {
     for (int i = 0; i < count; i++) {
-        if (!asks_for_help(args[i])) continue;
+        if (!asks_for_help(args[i]) || (i > 0 && strcmp(args[i - 1], "--prompt") == 0)) continue;
         print_help(v);
         return 0;
     }
@@ -62,6 +70,9 @@ static int dispatch(const verb *v, int count, char **args) {
 }
 
 int main(int argc, char **argv) {
+    // If a standard stream were closed, the next file to open would get its output.
+    for (int stream = 0; stream <= 2; stream++)
+        if (fcntl(stream, F_GETFD) < 0 && open("/dev/null", O_RDWR) < 0) return 1;
     if (argc < 2) {
         print_overview(stderr);
         return 2;

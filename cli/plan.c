@@ -3,6 +3,7 @@
 
 #include "base/error.h"
 #include "cli/cli.h"
+#include "core/store/folder.h"
 
 enum { CURVE_WIDTH = 64, CURVE_HEIGHT = 10, MOST_DROPS_LISTED = 20 };
 
@@ -85,10 +86,12 @@ static void draw_curve(const lk_run *run) {
 
 static void print_text(const lk_run *run) {
     describe_run(stdout, run);
-    lk_error too_large;
+    lk_error refusal;
     const lk_footprint footprint = lk_run_footprint(run);
-    if (run->net && lk_check_memory(&footprint, &too_large) != LK_OK)
-        printf("too big  %s\n", too_large.message);
+    if ((run->net && lk_check_memory(&footprint, &refusal) != LK_OK) ||
+        lk_folder_check(run->out.text, lk_recipe_bool(run->recipe, "resume"), run->resumed, &refusal) !=
+            LK_OK)
+        printf("refused  %s\n", refusal.message);
     print_drops(run);
     draw_curve(run);
 }

@@ -111,6 +111,7 @@ lk_status train_verb(command *c, lk_error *err) {
     lk_run *run = lk_run_open(c->recipe, err, .model = lk_builtin_model);
     if (!run) return err->status;
     display d = {0};
+    signal(SIGPIPE, SIG_IGN);  // a reader that leaves must not cost the run
     handle_signals(run);
     lk_status status = lk_run_launch(run, loop, &d, err);
     handle_signals(NULL);

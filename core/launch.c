@@ -81,11 +81,14 @@ static void close_rank(lk_run *run) {
 
 // An amendment is saved before training goes on, and before recipe.ini shows it. So is a run that stops at 0.
 static lk_status save_start(lk_run *run, lk_error *err) {
-    if (lk_run_amended(run) || (!run->resumed && lk_run_done(run))) LK_TRY(lk_run_save(run, err));
-    if (lk_run_amended(run) && run->progress.rank == 0)
-        LK_TRY(lk_folder_write_recipe(run->out.text, run->recipe, err));
+    const lk_progress *p = &run->progress;
     run->saved_at = lk_seconds();
-    return LK_OK;
+    if (!lk_run_amended(run)) return !run->resumed && lk_run_done(run) ? lk_run_save(run, err) : LK_OK;
+
+    // One that makes this step the last ends it again, with the validation that follows a last step.
+    run->may_validate = run->may_save = p->step == p->steps && run->watch.latest_step < p->step;
+    LK_TRY(run->may_save ? lk_run_save_if_due(run, err) : lk_run_save(run, err));
+    return p->rank == 0 ? lk_folder_write_recipe(run->out.text, run->recipe, err) : LK_OK;
 }
 
 static lk_status run_rank(lk_comm *comm, void *context, lk_error *err) {
@@ -98,6 +101,7 @@ static lk_status run_rank(lk_comm *comm, void *context, lk_error *err) {
     lk_status status = has_work(run) ? open_rank(run, comm, err) : LK_OK;
     if (status == LK_OK) status = save_start(run, err);
     if (status == LK_OK) status = job->loop(run, job->user, err);
+    if (status == LK_OK) status = lk_run_save_if_due(run, err);
     close_rank(run);
     lk_float_mode_leave(callers);
     return status;

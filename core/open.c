@@ -14,16 +14,22 @@
 
 const char *lk_version(void) { return LK_RELEASE; }
 
+// Before any data is read; NULL if nothing tells.
+static const char *expected_model(lk_recipe *recipe) {
+    const char *model = lk_recipe_peek(recipe, "model"), *data = lk_recipe_path(recipe, "data");
+    return model ? model : data ? lk_default_model(data) : NULL;
+}
+
 static lk_status find_checkpoint(lk_run *run, lk_error *err) {
     lk_recipe *recipe = run->recipe;
-    const char *model = lk_recipe_peek(recipe, "model"), *data = lk_recipe_path(recipe, "data");
-    run->out = lk_out_folder(recipe, model ? model : data ? lk_default_model(data) : "model");
+    const char *model = expected_model(recipe);
+    run->out = lk_out_folder(recipe, model ? model : "model");
     const bool resume = lk_recipe_bool(recipe, "resume");
     if (lk_recipe_bool(recipe, "amend") && !resume)
         return lk_fail(err, LK_ERR_USAGE, "amend: it changes a run that exists; add --resume");
     const lk_path last = lk_join(run->out.text, LK_LAST);
     run->resumed = resume && lk_exists(last.text);
-    if (!run->resumed) return resume ? lk_folder_recall_start(run->out.text, recipe, err) : LK_OK;
+    if (!run->resumed) return resume ? lk_folder_recall(run->out.text, recipe, false, err) : LK_OK;
 
     LK_TRY(lk_checkpoint_open(&run->origin, last.text, err));
     if (run->origin.plain)
@@ -32,7 +38,7 @@ static lk_status find_checkpoint(lk_run *run, lk_error *err) {
                        "another --out",
                        last.text);
     LK_TRY(lk_recipe_inherit(recipe, run->origin.state.recipe, 0, err));
-    return lk_folder_recall_paths(run->out.text, recipe, err);
+    return lk_folder_recall(run->out.text, recipe, true, err);
 }
 
 // A resume needs the file no more. One that is new to the run is still checked, so that it is not ignored.
@@ -72,6 +78,12 @@ static lk_status take_source(lk_part_of_data *part, const lk_source *source, con
 static lk_status open_data(lk_run *run, const lk_run_opts *opts, lk_error *err) {
     const lk_data_use use = run->resumed ? LK_TO_RESUME : LK_TO_START;
     lk_dataset *data = &run->data;
+    if (!opts->train && !run->resumed && lk_recipe_bool(run->recipe, "resume") &&
+        !lk_recipe_path(run->recipe, "data"))
+        return lk_fail(
+            err, LK_ERR_USAGE,
+            "%s: there is no run to resume, and no data to start one on; correct --out, or pass --data",
+            run->out.text);
     if (!opts->train && !opts->val) return lk_dataset_open(data, run->recipe, use, &run->origin.state, err);
     if (!opts->train || lk_recipe_path(run->recipe, "data") || lk_recipe_path(run->recipe, "val"))
         return lk_fail(err, LK_ERR_USAGE,
@@ -136,12 +148,19 @@ static lk_status read_plan(lk_run *run, const lk_facts *facts, lk_error *err) {
     return lk_recipe_refuse_unread(run->recipe, err);
 }
 
+static lk_status refuse_other_model(const lk_run *run, lk_error *err) {
+    return lk_fail(err, LK_ERR_USAGE,
+                   "model: its layers are not those in %s; resume with the program that began the run, or "
+                   "use --init-from",
+                   run->origin.file.path.text);
+}
+
 static lk_status match_origin(const lk_run *run, lk_error *err) {
     const lk_tensor_file *file = &run->origin.file;
     if (!file->header) return LK_OK;
     const lk_tensor_set weights = lk_weight_set(lk_weight_prefix(&run->origin));
     LK_TRY(lk_weights_match(run->net, &weights, file, err));
-    if (!run->resumed) return LK_OK;
+    if (!run->resumed) return lk_recipe_hold_model(run->recipe, file->path.text, err);
     for (int slot = 0; slot < lk_slot_count(&run->plan.optimizer); slot++) {
         const lk_tensor_set state = lk_slot_set(lk_slot_name(&run->plan.optimizer, slot));
         LK_TRY(lk_weights_match(run->net, &state, file, err));
@@ -149,11 +168,7 @@ static lk_status match_origin(const lk_run *run, lk_error *err) {
     json_t *layers = lk_layers_to_json(run->net);
     const bool same = json_equal(layers, run->origin.state.layers);
     json_decref(layers);
-    if (same) return LK_OK;
-    return lk_fail(err, LK_ERR_USAGE,
-                   "model: its layers are not those in %s; resume with the program that began "
-                   "the run, or use --init-from",
-                   file->path.text);
+    return same ? LK_OK : refuse_other_model(run, err);
 }
 
 static lk_status settle(lk_run *run, const lk_run_opts *opts, lk_error *err) {
@@ -163,6 +178,9 @@ static lk_status settle(lk_run *run, const lk_run_opts *opts, lk_error *err) {
     LK_TRY(find_first_weights(run, err));
     LK_TRY(open_data(run, opts, err));
     LK_TRY(lk_model_build(&run->net, opts, run->recipe, &run->data.shape, true, err));
+    if (run->resumed && !*lk_recipe_entry(run->recipe, "model")->inherited !=
+                            !lk_recipe_entry(run->recipe, "model")->is_settled)
+        return refuse_other_model(run, err);
     const lk_facts facts = facts_of(run);
     LK_TRY(read_plan(run, &facts, err));
     LK_TRY(lk_plan_check_statistics(&run->plan, run->net, err));
@@ -171,7 +189,7 @@ static lk_status settle(lk_run *run, const lk_run_opts *opts, lk_error *err) {
 
 static lk_status sketch(lk_run *run, int64_t dataset_size, lk_error *err) {
     lk_recipe *recipe = run->recipe;
-    const char *model = lk_recipe_peek(recipe, "model");
+    const char *model = expected_model(recipe);
     if (model && strncmp(model, "gpt", 3) == 0)
         lk_recipe_default(recipe, "context", "%s", lk_usual_context(model));
     const lk_facts facts = {.dataset_size = dataset_size,

@@ -51,6 +51,9 @@ lk_status lk_run_step(lk_run *run, lk_error *err) {
         return lk_fail(err, LK_ERR_USAGE,
                        "lk_run_step: the run is done or not launched; call it in lk_run_launch's loop, until "
                        "lk_run_done");
+    LK_TRY(lk_run_save_if_due(run, err));  // if the caller's loop did not end the step before
+    if (lk_run_done(run)) return LK_OK;
+
     const lk_plan *plan = &run->plan;
     lk_progress *p = &run->progress;
     const int64_t t = p->step;
@@ -124,6 +127,7 @@ static lk_status agree(lk_run *run, bool *time_to_save, lk_error *err) {
 lk_status lk_run_save_if_due(lk_run *run, lk_error *err) {
     if (!run->may_save) return LK_OK;
     run->may_save = false;
+    LK_TRY(lk_run_validate_if_due(run, err));
     const int64_t step = run->progress.step;
     const bool new_best = run->watch.best_step == step;
     bool time_to_save;

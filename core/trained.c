@@ -26,7 +26,8 @@ static lk_status build(lk_trained *m, lk_recipe *recipe, lk_model_fn *model, lk_
     LK_TRY(lk_model_build(&m->net, &(lk_run_opts){.model = model}, recipe, &m->data.shape, false, err));
     LK_TRY(lk_recipe_refuse_unread(recipe, err));
     const lk_tensor_set weights = lk_weight_set(lk_weight_prefix(&m->checkpoint));
-    return lk_weights_match(m->net, &weights, &m->checkpoint.file, err);
+    LK_TRY(lk_weights_match(m->net, &weights, &m->checkpoint.file, err));
+    return lk_recipe_hold_model(recipe, m->checkpoint.file.path.text, err);
 }
 
 // The caller has set the engine's micro_batch and its worker's lanes and comm.
@@ -80,7 +81,7 @@ static lk_status score_on_rank(lk_comm *comm, void *context, lk_error *err) {
 static lk_status recall_data(const lk_trained *m, lk_recipe *recipe, lk_error *err) {
     if (m->checkpoint.plain || lk_recipe_path(recipe, "data")) return LK_OK;
     lk_path file = m->checkpoint.file.path;
-    LK_TRY(lk_folder_recall_paths(dirname(file.text), recipe, err));
+    LK_TRY(lk_folder_recall(dirname(file.text), recipe, true, err));
     const char *val = lk_recipe_entry(recipe, "val")->remembered_path;
     return *val ? lk_recipe_set(recipe, "data", val, err) : LK_OK;
 }

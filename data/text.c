@@ -55,6 +55,10 @@ static lk_status check_encoding(const lk_text *text, lk_error *err) {
     if (starts_with(text, "\xFF\xFE") || starts_with(text, "\xFE\xFF"))
         return lk_fail(err, LK_ERR_DATA,
                        "is UTF-16, by its byte-order mark; convert it with iconv -f UTF-16 -t UTF-8");
+    if ((int64_t)strlen(text->bytes) < text->size)
+        return lk_fail(err, LK_ERR_DATA,
+                       "has a NUL at byte %zu, so it is binary or UTF-16; name a UTF-8 text",
+                       strlen(text->bytes));
     int32_t *points;
     int64_t count;
     LK_TRY(lk_utf8_decode(&points, &count, text->bytes, text->size, err));

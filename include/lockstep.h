@@ -55,6 +55,7 @@ typedef struct lk_error {
 } lk_error;
 
 void lk_error_set(lk_error *err, lk_status status, const char *format, ...) LK_PRINTF(3, 4);
+// Gives `status`, which it evaluates twice.
 #define lk_fail(err, status, ...) (lk_error_set(err, status, __VA_ARGS__), status)
 
 // ---- Recipes: the keys of docs/recipes.md. Calls that return a pointer give NULL on failure.
@@ -233,7 +234,8 @@ lk_run *lk_run_open_with(lk_recipe *recipe, lk_error *err, const lk_run_opts *op
 typedef lk_status lk_loop_fn(lk_run *run, void *user, lk_error *err);
 lk_status lk_run_launch(lk_run *run, lk_loop_fn *loop, void *user, lk_error *err);
 
-// The plain loop: until lk_run_done, the next three calls in this order. Every rank must make them all.
+// The plain loop: until lk_run_done, the next three calls in this order. Every rank must make the same calls.
+// A validation or save that is due and was not asked for happens before the next step, or after the loop.
 lk_loop_fn lk_train;
 bool lk_run_done(const lk_run *run);
 lk_status lk_run_step(lk_run *run, lk_error *err);

@@ -15,6 +15,8 @@ enum { MAX_RECIPE_BYTES = 1 << 20 };
 const char LK_RECIPE_FIRST_LINE[] =
     "# lockstep rewrites this file at each start: the run's recipe, with every default.\n";
 
+const char LK_RECIPE_DEFAULTS[] = "# Defaults: ";
+
 typedef struct reading {
     lk_recipe *recipe;
     char *rest;   // of the file
@@ -97,8 +99,9 @@ static int take_pair(void *user, const char *section, const char *name, const ch
 static lk_status parse(lk_recipe *recipe, char *text, FILE *file, lk_error *err) {
     const size_t size = fread(text, 1, MAX_RECIPE_BYTES + 1, file);
     if (ferror(file))
-        return lk_fail(err, LK_ERR_USAGE, "%s: %s; name a recipe file, or pass data as --data", recipe->file,
-                       strerror(errno));
+        return lk_fail(err, LK_ERR_USAGE,
+                       "%s: %s; name a recipe file, or pass data as --data and a run's folder as --out",
+                       recipe->file, strerror(errno));
     if (size > MAX_RECIPE_BYTES || strlen(text) != size)
         return lk_fail(err, LK_ERR_USAGE,
                        "%s: it is UTF-16, binary, or over 1 MiB, so it is no recipe; save it "
@@ -134,8 +137,21 @@ static void write_pair(FILE *file, const char *name, const char *value) {
     fputs(plain ? "\n" : "\"\n", file);
 }
 
+// What epochs or per-rank-batch gave was chosen too, as neither is written down.
+static bool is_default(lk_recipe *recipe, const lk_key_info *key) {
+    const char *sources = lk_recipe_peek(recipe, "per-rank-batch") ? "batch,micro-batch,lr-base-batch" : "";
+    if (lk_choice_index(sources, key->name) >= 0) return false;
+    if (strcmp(key->name, "steps") == 0 && lk_recipe_peek(recipe, "epochs")) return false;
+    return key->type != LK_KEY_PATH && !lk_recipe_peek(recipe, key->name);
+}
+
 void lk_recipe_write(lk_recipe *recipe, FILE *file) {
-    fprintf(file, "%sout = .\n", LK_RECIPE_FIRST_LINE);
+    fprintf(file, "%s%s", LK_RECIPE_FIRST_LINE, LK_RECIPE_DEFAULTS);
+    for (int i = 0, listed = 0; i < lk_key_count; i++)
+        if (lk_key_is_stored(&lk_keys[i]) && recipe->entries[i].is_settled && is_default(recipe, &lk_keys[i]))
+            fprintf(file, "%s%s", listed++ ? "," : "", lk_keys[i].name);
+    fputs("\nout = .\n", file);
+
     lk_section section = LK_SECTION_COUNT;
     for (const lk_key_info *key = lk_keys; key < lk_keys + lk_key_count; key++) {
         const lk_entry *entry = &recipe->entries[key - lk_keys];

@@ -9,7 +9,7 @@ const char *const lk_section_names[LK_SECTION_COUNT] = {
 
 #define GPT_ONLY .applies = "model = gpt", .decided_by = "model"
 #define IMAGES_ONLY .applies = "images", .decided_by = "data"
-#define VALIDATED_ONLY .applies = "runs with validation", .decided_by = "val-split"
+#define VALIDATED_ONLY .applies = "runs with validation", .decided_by = "val-split,val,data"
 #define FOR_SCHEDULE(which) .applies = "schedule = " which, .decided_by = "schedule"
 #define FOR_OPTIMIZER(which) .applies = "optimizer = " which, .decided_by = "optimizer"
 #define LIST LK_KEY_LIST
@@ -20,10 +20,11 @@ const char *const lk_section_names[LK_SECTION_COUNT] = {
 // clang-format off
 const lk_key_info lk_keys[] = {
     {"data", LK_KEYS_DATA, LK_KEY_PATH, .help = "a folder of IDX images, or a UTF-8 text file"},
-    {"val", LK_KEYS_DATA, LK_KEY_PATH, .help = "separate data of the same kind to validate on"},
+    {"val", LK_KEYS_DATA, LK_KEY_PATH, .help = "separate data of the same kind to validate on",
+     .applies = "runs without val-split", .decided_by = "val-split"},
     {"val-split", LK_KEYS_DATA, LK_KEY_REAL, BELOW, .max = 1,
      .help = "the share of the data held out for validation; 0 turns validation off (0.1, at most 10M tokens)",
-     .applies = "data with no validation part of its own", .decided_by = "val"},
+     .applies = "data with no validation part of its own", .decided_by = "val,data"},
     {"tokenizer", LK_KEYS_DATA, LK_KEY_CHOICE, WEIGHTS, "char", .help = "what one token is", .choices = "char,byte",
      .applies = "text", .decided_by = "data"},
     {"context", LK_KEYS_DATA, LK_KEY_INT, WEIGHTS, .min = 1, .max = 1 << 20,

@@ -47,7 +47,7 @@ typedef struct lk_key_info {
     double min, max;
     const char *choices;     // with commas
     const char *applies;     // when the run reads it, if not always
-    const char *decided_by;  // a flag for this key drops a file's value that no longer applies
+    const char *decided_by;  // a flag for one of these keys drops a file's value that no longer applies
     const char *stands_for;  // it is another way to write this key, and is not stored itself
 } lk_key_info;
 

@@ -99,8 +99,9 @@ const char *lk_recipe_text(lk_recipe *recipe, const char *key) {
     const lk_key_info *info = &lk_keys[entry - recipe->entries];
     const char *value = lk_recipe_peek(recipe, key);
     if (value) lk_recipe_settle(recipe, key, "%s", value);
-    if (!value && info->fallback)
-        entry->is_settled = lk_key_normalise(entry->settled, info, info->fallback, &recipe->error) == LK_OK;
+    const char *fallback = entry->fallback ? entry->fallback : info->fallback;
+    if (!value && fallback)
+        entry->is_settled = lk_key_normalise(entry->settled, info, fallback, &recipe->error) == LK_OK;
     return entry->settled;
 }
 
@@ -159,12 +160,10 @@ void lk_recipe_waive(lk_recipe *recipe, lk_section section) {
             recipe->entries[i].is_given = false;
 }
 
-static bool dropped_by_flag(lk_recipe *recipe, const lk_key_info *key) {
-    for (const char *name = key->decided_by; name;) {
-        const lk_entry *decider = lk_recipe_entry(recipe, name);
-        if (decider->is_given && !decider->line) return true;
-        name = lk_keys[decider - recipe->entries].decided_by;
-    }
+static bool dropped_by_flag(const lk_recipe *recipe, const lk_key_info *key) {
+    for (int i = 0; key->decided_by && i < lk_key_count; i++)
+        if (lk_is_flag(&recipe->entries[i]) && lk_choice_index(key->decided_by, lk_keys[i].name) >= 0)
+            return true;
     return false;
 }
 

@@ -12,7 +12,10 @@ typedef struct lk_entry {
     int line;  // of the file that gave it, or 0 for a flag
     char given[LK_MAX_VALUE], inherited[LK_MAX_VALUE], settled[LK_MAX_VALUE];
     char remembered_path[LK_MAX_VALUE];  // from the run's recipe.ini
+    const char *fallback;                // in place of the table's default
 } lk_entry;
+
+static inline bool lk_is_flag(const lk_entry *entry) { return entry->is_given && !entry->line; }
 
 struct lk_recipe {
     char file[LK_MAX_VALUE];
@@ -52,12 +55,15 @@ lk_status lk_recipe_refuse_unread(lk_recipe *recipe, lk_error *err);
 json_t *lk_recipe_to_json(const lk_recipe *recipe);
 // Inherits the stored keys that have all of `flags`.
 lk_status lk_recipe_inherit(lk_recipe *recipe, const json_t *stored, unsigned flags, lk_error *err);
+// Refuses a given architecture that is not the inherited one. Other heads would even fit the same tensors.
+lk_status lk_recipe_hold_model(const lk_recipe *recipe, const char *checkpoint, lk_error *err);
 // Appends {step, key, old, new} for each settled key that differs from the inherited one, or refuses it.
 lk_status lk_recipe_compare(const lk_recipe *recipe, bool amend, int64_t step, json_t *amendments,
                             lk_error *err);
 lk_status lk_recipe_refuse_change(const lk_recipe *recipe, const char *name, lk_error *err);
 
 extern const char LK_RECIPE_FIRST_LINE[];  // marks a recipe.ini as lockstep's own, to rewrite
+extern const char LK_RECIPE_DEFAULTS[];    // starts its second line, which lists the keys that nobody chose
 void lk_recipe_write(lk_recipe *recipe, FILE *file);
 
 #endif

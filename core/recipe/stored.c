@@ -58,10 +58,22 @@ lk_status lk_recipe_refuse_change(const lk_recipe *recipe, const char *name, lk_
     const lk_entry *entry = &recipe->entries[key - lk_keys];
     return lk_fail(err, LK_ERR_USAGE, "%s: the run has %s, but this command gives %s; %s", key->name,
                    *entry->inherited ? entry->inherited : "none",
-                   entry->is_settled ? entry->settled : entry->given,
+                   entry->is_given ? entry->given : entry->settled,
                    key->flags & LK_KEY_AMENDABLE
                        ? "add --amend to accept the change, or leave the key out"
                        : "this key cannot change, so leave it out or start a run in another --out");
+}
+
+lk_status lk_recipe_hold_model(const lk_recipe *recipe, const char *checkpoint, lk_error *err) {
+    for (const lk_key_info *key = lk_keys; key < lk_keys + lk_key_count; key++) {
+        const lk_entry *entry = &recipe->entries[key - lk_keys];
+        if (key->section != LK_KEYS_MODEL || !(key->flags & LK_KEY_OF_WEIGHTS)) continue;
+        if (entry->is_given && *entry->inherited && strcmp(entry->given, entry->inherited) != 0)
+            return lk_fail(err, LK_ERR_USAGE,
+                           "%s: the weights in %s were trained with %s, not %s; leave the key out", key->name,
+                           checkpoint, entry->inherited, entry->given);
+    }
+    return LK_OK;
 }
 
 lk_status lk_recipe_compare(const lk_recipe *recipe, bool amend, int64_t step, json_t *amendments,
@@ -69,9 +81,9 @@ lk_status lk_recipe_compare(const lk_recipe *recipe, bool amend, int64_t step, j
     for (const lk_key_info *key = lk_keys; key < lk_keys + lk_key_count; key++) {
         const lk_entry *entry = &recipe->entries[key - lk_keys];
         if (!lk_key_is_stored(key) || strcmp(entry->settled, entry->inherited) == 0) continue;
-        if (!*entry->inherited && !(entry->is_given && entry->is_settled)) continue;  // a default, or unread
         const bool accepted = amend && key->flags & LK_KEY_AMENDABLE;
-        if (!accepted && !entry->is_settled) continue;  // the key that made it stop applying is refused
+        // Where a key stops applying, or starts to with its default, the key that caused it is refused.
+        if (!accepted && (!entry->is_settled || (!*entry->inherited && !entry->is_given))) continue;
         if (!accepted) return lk_recipe_refuse_change(recipe, key->name, err);
         if (json_array_append_new(amendments, json_pack("{sI ss so so}", "step", lk_json_int(step), "key",
                                                         key->name, "old", typed(key, entry->inherited), "new",

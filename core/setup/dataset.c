@@ -6,7 +6,9 @@
 
 #include "base/error.h"
 
-const char *lk_default_model(const char *data_path) { return lk_is_folder(data_path) ? "cnn" : "gpt"; }
+const char *lk_default_model(const char *data_path) {
+    return data_path && lk_is_folder(data_path) ? "cnn" : "gpt";
+}
 
 const char *lk_usual_context(const char *model) {
     return model && strcmp(model, "gpt2") == 0 ? "1024" : "64";
@@ -27,10 +29,18 @@ lk_status lk_settle_fingerprint(lk_recipe *recipe, const char *key, uint64_t fin
 
 static bool is_zero(const char *number) { return number && *number && lk_parse_real(number, NULL) == 0; }
 
-bool lk_validation_off(lk_recipe *recipe) { return is_zero(lk_recipe_peek(recipe, "val-split")); }
+// Of val and val-split, one that is a flag wins over one that is not.
+static bool wins(lk_recipe *recipe, const char *key, const char *rival) {
+    return lk_is_flag(lk_recipe_entry(recipe, key)) && !lk_is_flag(lk_recipe_entry(recipe, rival));
+}
+
+bool lk_validation_off(lk_recipe *recipe) {
+    return is_zero(lk_recipe_peek(recipe, "val-split")) && !wins(recipe, "val", "val-split");
+}
 
 const char *lk_val_path(lk_recipe *recipe, lk_data_use use) {
-    return use == LK_TO_SCORE || lk_validation_off(recipe) ? NULL : lk_recipe_path(recipe, "val");
+    const bool unused = use == LK_TO_SCORE || lk_validation_off(recipe) || wins(recipe, "val-split", "val");
+    return unused ? NULL : lk_recipe_path(recipe, "val");
 }
 
 lk_status lk_settle_val(lk_recipe *recipe, uint64_t val, uint64_t train, lk_data_use use, lk_error *err) {
@@ -62,17 +72,19 @@ static lk_status check_path(lk_recipe *recipe, const char *key, bool needed, lk_
 
 // These keys decide which files the fingerprints cover, so a change to one would pass for changed data.
 static lk_status check_same_parts(lk_recipe *recipe, lk_error *err) {
-    if (lk_validation_off(recipe) != is_zero(lk_recipe_entry(recipe, "val-split")->inherited))
-        return lk_recipe_refuse_change(recipe, "val-split", err);
     const lk_entry *val = lk_recipe_entry(recipe, "val");
-    return val->is_given && !*val->inherited ? lk_recipe_refuse_change(recipe, "val", err) : LK_OK;
+    if (val->is_given && !*val->inherited && !wins(recipe, "val-split", "val"))
+        return lk_recipe_refuse_change(recipe, "val", err);
+    const bool same = lk_validation_off(recipe) == is_zero(lk_recipe_entry(recipe, "val-split")->inherited) &&
+                      !(*val->inherited && wins(recipe, "val-split", "val"));
+    return same ? LK_OK : lk_recipe_refuse_change(recipe, "val-split", err);
 }
 
 lk_status lk_dataset_open(lk_dataset *d, lk_recipe *recipe, lk_data_use use, const lk_run_state *known,
                           lk_error *err) {
     if (use == LK_TO_RESUME) LK_TRY(check_same_parts(recipe, err));
     LK_TRY(check_path(recipe, "data", true, err));
-    if (use != LK_TO_SCORE)
+    if (lk_val_path(recipe, use) || use == LK_TO_RESUME)
         LK_TRY(check_path(recipe, "val", *lk_recipe_entry(recipe, "val")->inherited, err));
     const char *path = lk_recipe_path(recipe, "data");
     const bool images = lk_is_folder(path);

@@ -32,6 +32,11 @@ static lk_status read_parts(lk_dataset *d, lk_recipe *recipe, lk_data_use use, l
     const bool t10k_suffices =
         use == LK_TO_SCORE && t10k && lk_recipe_peek(recipe, "mean") && lk_recipe_peek(recipe, "std");
 
+    if (!t10k && !lk_idx_has(folder, "train"))
+        return lk_fail(err, LK_ERR_DATA,
+                       "data: %s has no train-images-idx3-ubyte, plain or .gz; name a folder of IDX files, "
+                       "or one text file",
+                       folder);
     if (!t10k_suffices) LK_TRY(read_part(&d->train, folder, "train", err));
     if (t10k) LK_TRY(read_part(&d->val, folder, "t10k", err));
     const uint64_t train = d->train.images.fingerprint;

@@ -20,15 +20,9 @@ static void check_inputs(lk_net *net, const lk_data_shape *data) {
 lk_status lk_model_build(lk_net **net, const lk_run_opts *model, lk_recipe *recipe,
                          const lk_data_shape *shape, bool trainable, lk_error *err) {
     if (!(*net = lk_net_new((uint64_t)lk_recipe_int(recipe, "seed"), err))) return err->status;
-
-    // Only a builder that reads `model` makes it part of the run, so its default is a loan until then.
-    lk_entry *name = lk_recipe_entry(recipe, "model");
-    const bool lent = !lk_recipe_peek(recipe, "model");
-    if (lent) snprintf(name->inherited, sizeof name->inherited, "%s", shape->context ? "gpt" : "cnn");
+    lk_recipe_entry(recipe, "model")->fallback = lk_default_model(lk_recipe_path(recipe, "data"));
     if (model->model(*net, recipe, shape, model->user) != LK_OK)
         lk_net_fail(*net, "its builder failed; see why it did");
-    if (lent) *name->inherited = '\0';
-
     if (shape->classes) check_inputs(*net, shape);
     return lk_net_lay_out(*net, trainable ? lk_recipe_text(recipe, "freeze") : "", trainable, err);
 }

@@ -35,6 +35,11 @@ static lk_status read_batch(int64_t *batch, lk_recipe *recipe, const lk_facts *f
     const lk_time_scale one_per_sample = {.samples_per_step = 1,
                                           .tokens_per_sample = facts->tokens_per_sample};
     LK_TRY(lk_recipe_steps(recipe, "batch", &one_per_sample, batch, NULL, err));
+    if (is_given(recipe, "per-rank-batch") && *batch % lk_recipe_int(recipe, "per-rank-batch"))
+        return lk_fail(err, LK_ERR_USAGE,
+                       "per-rank-batch: the run's batch of %" PRId64
+                       " is no multiple of %s; leave the key out, or start a run in another --out",
+                       *batch, lk_recipe_text(recipe, "per-rank-batch"));
     if (*batch <= LK_MAX_LEAVES) return LK_OK;
     return lk_fail(err, LK_ERR_USAGE, "batch: %" PRId64 " is out of range; use at most %" PRId64, *batch,
                    LK_MAX_LEAVES);
@@ -190,7 +195,10 @@ static lk_status read_validation(lk_plan *plan, lk_recipe *recipe, const lk_fact
     plan->early_stop = lk_recipe_int(recipe, "early-stop");
     lk_recipe_default(recipe, "eval-every", "%s",
                       plan->scale.total_steps > plan->scale.steps_per_epoch ? "1epochs" : "10%");
-    return lk_recipe_steps(recipe, "eval-every", &plan->scale, &plan->eval_every, NULL, err);
+    LK_TRY(lk_recipe_steps(recipe, "eval-every", &plan->scale, &plan->eval_every, NULL, err));
+    if (plan->eval_every > 0 || (!plan->early_stop && plan->schedule.curve != LK_PLATEAU)) return LK_OK;
+    return lk_fail(err, LK_ERR_USAGE, "eval-every: 0 leaves no validation for %s to follow; set it above 0",
+                   plan->early_stop ? "early-stop" : "the plateau");
 }
 
 lk_status lk_plan_read(lk_plan *plan, lk_recipe *recipe, const lk_facts *facts, int ranks, lk_error *err) {

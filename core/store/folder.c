@@ -16,41 +16,42 @@
 
 // ---- recipe.ini.
 
-static bool has_own_recipe(const char *folder) {
+typedef struct heading {
+    bool own;  // lockstep wrote the file
+    char defaults[LK_MAX_VALUE];
+} heading;
+
+static heading heading_of(const char *folder) {
+    heading h = {0};
     FILE *file = fopen(lk_join(folder, LK_RECIPE).text, "re");
-    if (!file) return false;
-    char line[256];
-    const bool own = fgets(line, sizeof line, file) &&
-                     strncmp(line, LK_RECIPE_FIRST_LINE, strlen(LK_RECIPE_FIRST_LINE) - 1) == 0;
+    if (!file) return h;
+    char line[LK_MAX_VALUE];
+    h.own = fgets(line, sizeof line, file) &&
+            strncmp(line, LK_RECIPE_FIRST_LINE, strlen(LK_RECIPE_FIRST_LINE) - 1) == 0;
+    if (fgets(line, sizeof line, file) &&
+        strncmp(line, LK_RECIPE_DEFAULTS, strlen(LK_RECIPE_DEFAULTS)) == 0) {
+        const char *list = line + strlen(LK_RECIPE_DEFAULTS);
+        memcpy(h.defaults, list, strcspn(list, "\r\n"));
+    }
     fclose(file);
-    return own;
+    return h;
 }
 
-typedef enum recalled { PATHS, BATCH, EVERYTHING } recalled;
-
-static lk_status recall(const char *folder, lk_recipe *recipe, recalled what, lk_error *err) {
-    if (!has_own_recipe(folder)) return LK_OK;
+lk_status lk_folder_recall(const char *folder, lk_recipe *recipe, bool paths_only, lk_error *err) {
+    const heading h = heading_of(folder);
+    if (!h.own) return LK_OK;
     lk_recipe *written = lk_recipe_new(err);
     if (!written) return err->status;
     const lk_status status = lk_recipe_read(written, lk_join(folder, LK_RECIPE).text, err);
     for (int i = 0; i < lk_key_count && status == LK_OK; i++) {
-        const bool path = lk_keys[i].type == LK_KEY_PATH, batch = strcmp(lk_keys[i].name, "batch") == 0;
         if (!written->entries[i].is_given || !lk_key_is_stored(&lk_keys[i])) continue;
-        if (what == EVERYTHING || (what == PATHS ? path : batch))
-            memcpy(path ? recipe->entries[i].remembered_path : recipe->entries[i].inherited,
-                   written->entries[i].given, LK_MAX_VALUE);
+        if (lk_keys[i].type == LK_KEY_PATH)
+            memcpy(recipe->entries[i].remembered_path, written->entries[i].given, LK_MAX_VALUE);
+        else if (!paths_only && lk_choice_index(h.defaults, lk_keys[i].name) < 0)
+            memcpy(recipe->entries[i].inherited, written->entries[i].given, LK_MAX_VALUE);
     }
     lk_recipe_free(written);
     return status;
-}
-
-lk_status lk_folder_recall_paths(const char *folder, lk_recipe *recipe, lk_error *err) {
-    return recall(folder, recipe, PATHS, err);
-}
-
-lk_status lk_folder_recall_start(const char *folder, lk_recipe *recipe, lk_error *err) {
-    if (!lk_recipe_path(recipe, "data")) return recall(folder, recipe, EVERYTHING, err);
-    return lk_recipe_peek(recipe, "per-rank-batch") ? recall(folder, recipe, BATCH, err) : LK_OK;
 }
 
 lk_status lk_folder_write_recipe(const char *folder, lk_recipe *recipe, lk_error *err) {
@@ -87,6 +88,7 @@ static void free_listing(listing *found) {
 }
 
 #define KEPT_CHECKPOINTS "step-+([0-9])"
+#define LOGS LK_METRICS "|" LK_STARTS "|samples.+([0-9]).jsonl"
 
 // ---- Claiming.
 
@@ -103,6 +105,19 @@ static lk_status refuse_unless_new(const char *folder, bool resume, lk_error *er
                      found.entries[found.count - 1]->d_name);
     free_listing(&found);
     return found.count ? err->status : LK_OK;
+}
+
+lk_status lk_folder_check(const char *folder, bool resume, bool resumed, lk_error *err) {
+    if (!resumed) LK_TRY(refuse_unless_new(folder, resume, err));
+    if (heading_of(folder).own) return LK_OK;  // a run writes that file first
+    listing found = list(folder, resumed ? LK_RECIPE : "@(" LK_RECIPE "|" LOGS ")");
+    if (found.count)
+        lk_error_set(err, LK_ERR_USAGE,
+                     "%s: the run would replace this file, which lockstep did not write; rename it, or "
+                     "choose another --out",
+                     lk_join(folder, found.entries[0]->d_name).text);
+    free_listing(&found);
+    return found.count ? LK_ERR_USAGE : LK_OK;
 }
 
 static lk_status lock_folder(const char *folder, int *lock, lk_error *err) {
@@ -127,19 +142,13 @@ lk_status lk_folder_claim(const char *folder, const lk_mapping *resumed, bool re
         return lk_fail(err, LK_ERR_USAGE,
                        "%s: another run saved there while this one was starting; run the command again",
                        folder);
-    if (!resumed) LK_TRY(refuse_unless_new(folder, resume, err));
-    if (lk_exists(lk_join(folder, LK_RECIPE).text) && !has_own_recipe(folder))
-        return lk_fail(err, LK_ERR_USAGE,
-                       "%s: the run would replace this file, which lockstep did not write; rename "
-                       "it, or choose another --out",
-                       lk_join(folder, LK_RECIPE).text);
-    return LK_OK;
+    return lk_folder_check(folder, resume, resumed != NULL, err);
 }
 
 // ---- Logs and copies.
 
 lk_status lk_folder_cut_logs(const char *folder, int64_t step, lk_error *err) {
-    listing logs = list(folder, "@(" LK_METRICS "|" LK_STARTS "|samples.+([0-9]).jsonl)");
+    listing logs = list(folder, "@(" LOGS ")");
     lk_status status = LK_OK;
     for (int i = 0; i < logs.count && status == LK_OK; i++)
         status = lk_logbook_cut(lk_join(folder, logs.entries[i]->d_name).text, step, err);
@@ -159,11 +168,15 @@ lk_status lk_folder_repair_best(const char *folder, int64_t step, lk_error *err)
     return current ? LK_OK : lk_folder_make_best(folder, err);
 }
 
+// After a user has put an earlier checkpoint in last's place, those of later steps are not this run's to
+// count.
 lk_status lk_folder_keep(const char *folder, int64_t step, int64_t keep, lk_error *err) {
-    LK_TRY(lk_copy_file(lk_join(folder, lk_path_of("step-%" PRId64 ".safetensors", step).text).text,
-                        lk_join(folder, LK_LAST).text, err));
+    const lk_path name = lk_path_of("step-%" PRId64 ".safetensors", step);
+    LK_TRY(lk_copy_file(lk_join(folder, name.text).text, lk_join(folder, LK_LAST).text, err));
     listing kept = list(folder, KEPT_CHECKPOINTS ".safetensors");
-    for (int i = 0; i < kept.count - keep; i++) unlink(lk_join(folder, kept.entries[i]->d_name).text);
+    int count = kept.count;
+    while (count > 0 && strverscmp(kept.entries[count - 1]->d_name, name.text) > 0) count--;
+    for (int i = 0; i < count - keep; i++) unlink(lk_join(folder, kept.entries[i]->d_name).text);
     free_listing(&kept);
     return LK_OK;
 }

@@ -11,15 +11,16 @@
 #define LK_METRICS "metrics.jsonl"
 #define LK_STARTS "starts.jsonl"
 
-// Gives `recipe` the paths that the folder's recipe.ini names, if it has one.
-lk_status lk_folder_recall_paths(const char *folder, lk_recipe *recipe, lk_error *err);
+// Has `recipe` inherit from the folder's recipe.ini, if there is one. A checkpoint lacks only the paths. A
+// run that was killed before its first save also needs the keys that were chosen; its defaults are worked out
+// anew.
+lk_status lk_folder_recall(const char *folder, lk_recipe *recipe, bool paths_only, lk_error *err);
 
-// For a run that was killed before its first save. Its recipe.ini fixes the batch that per-rank-batch gave,
-// and stands for the whole recipe if no data is given.
-lk_status lk_folder_recall_start(const char *folder, lk_recipe *recipe, lk_error *err);
+// Refuses a folder in which a run, new or `resumed`, would replace what is not its own.
+lk_status lk_folder_check(const char *folder, bool resume, bool resumed, lk_error *err);
 
-// Makes the folder if need be and locks it against other runs until *lock is closed. Refuses it if training
-// there would replace anything but `resumed`, the last checkpoint as it was read (NULL for a new run).
+// Makes the folder if need be, locks it against other runs until *lock is closed, and checks it. `resumed` is
+// the last checkpoint as it was read, or NULL for a new run.
 lk_status lk_folder_claim(const char *folder, const lk_mapping *resumed, bool resume, int *lock,
                           lk_error *err);
 

@@ -379,6 +379,25 @@ static void a_weight_that_is_not_a_number_is_traced_to_its_layer(void **state) {
     }
 }
 
+static void keys_that_contradict_a_checkpoint_or_do_nothing_are_refused(void **state) {
+    (void)state;
+    lockstep("train gpt.ini --heads 2 --batch 8 --stop-at 1");
+    assert_refused("eval run --heads 1", "heads: ", "trained with 2");
+    assert_refused("sample run --heads 1", "heads: ", "trained with 2");
+    assert_refused("train gpt.ini --init-from run --heads 1 --out other", "heads: ", "trained with 2");
+    assert_refused("eval run --seed 3", "seed: ", "no effect on eval");
+    assert_refused("sample run --dropout 0.1", "dropout: ", "no effect on sample");
+    assert_refused("train --out run --resume --per-rank-batch 64", "per-rank-batch: ", "batch of 8");
+    assert_refused("train --out typo --resume", "typo: ", "no run to resume");
+    assert_refused("train gpt.ini --eval-every 0 --early-stop 2 --out other", "eval-every: ", "early-stop");
+}
+
+static void a_file_of_tokens_is_not_taken_for_text(void **state) {
+    (void)state;
+    write_bytes("train.bin", (uint16_t[200]){'a', 'b'}, 400);
+    assert_refused("train gpt.ini --data train.bin", "train.bin: ", "NUL at byte 1");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         with_inputs(a_mistyped_command_is_refused_with_what_was_meant),
@@ -398,6 +417,8 @@ int main(void) {
         with_inputs(a_model_that_does_not_suit_its_use_is_refused),
         with_inputs(a_loss_that_is_not_finite_ends_the_run_and_leaves_the_checkpoint),
         with_inputs(a_weight_that_is_not_a_number_is_traced_to_its_layer),
+        with_inputs(keys_that_contradict_a_checkpoint_or_do_nothing_are_refused),
+        with_inputs(a_file_of_tokens_is_not_taken_for_text),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -277,7 +277,8 @@ static void each_amendable_key_needs_amend_and_then_holds(void **state) {
         lockstep("%s --amend", resume);
         assert_contains(lockstep("inspect " LAST).out, text_of(" %s = %s\n", key, value));
     }
-    assert_int_equal(count_of(stored(LAST, "amendments")), LK_COUNT(changes));
+    // The schedule also brought in min-lr, and the warm-up warmup-from.
+    assert_int_equal(count_of(stored(LAST, "amendments")), LK_COUNT(changes) + 2);
 }
 
 // ---- Starting from weights.
@@ -331,6 +332,70 @@ static void freezing_h_1_leaves_h_10_free(void **state) {
     assert_true(tensor_in(&file, "model.h.10.ln_1.weight").values[0] != 1);
 }
 
+static void a_start_with_no_checkpoint_keeps_what_was_chosen_but_not_the_defaults(void **state) {
+    (void)state;
+    exits_with(
+        1,
+        "train --data images --model mlp --hidden 5 --batch 16 --steps 9 --lr 1e30 --eval-every 0 --out run");
+    write_images("more", "train", (image_set){80, 8, 1, 3, 5});
+    write_images("more", "t10k", (image_set){9, 8, 1, 3, 6});
+    lockstep("train --data more --out run --resume --amend --lr 0.01");
+    const json_t *recipe = stored(LAST, "recipe");
+    assert_string_equal(string(recipe, "hidden"), "5");
+    assert_int_equal(number(recipe, "batch"), 16);
+    assert_int_equal(number(recipe, "steps"), 9);
+    assert_int_equal(number(recipe, "epoch-size"), 80);
+}
+
+static void files_of_the_users_own_are_never_cut(void **state) {
+    (void)state;
+    write_text("metrics.jsonl", "{\"my\": \"results\"}\n");
+    assert_refused("train mlp.ini --out .", "metrics.jsonl", "lockstep did not write");
+    assert_contains(lockstep("plan mlp.ini --out .").out, "refused  ./metrics.jsonl");
+}
+
+static void keep_counts_from_the_step_that_a_user_went_back_to(void **state) {
+    (void)state;
+    lockstep("train mlp.ini --save-every 1 --keep 9");
+    copy_file(LAST, "run/step-4.safetensors");
+    lockstep("train mlp.ini --save-every 1 --keep 2 --resume --stop-at 6");
+    assert_false(exists("run/step-4.safetensors"));
+    assert_true(exists("run/step-5.safetensors") && exists("run/step-6.safetensors") &&
+                exists("run/step-7.safetensors"));
+}
+
+static void an_amendment_is_the_same_with_or_without_its_defaults(void **state) {
+    (void)state;
+    for (int spelt_out = 0; spelt_out < 2; spelt_out++) {
+        lockstep("train mlp.ini --schedule constant --stop-at 3 --out run%d", spelt_out);
+        lockstep("train --out run%d --resume --amend --schedule step --period 2 %s", spelt_out,
+                 spelt_out ? "--gamma 0.1" : "");
+    }
+    assert_same_run("run0", "run1");
+}
+
+static void a_run_cut_down_to_its_step_gets_its_last_validation_once(void **state) {
+    (void)state;
+    lockstep("train mlp.ini --stop-at 3");
+    lockstep("train --out run --resume --amend --steps 3 --ranks 2");
+    lockstep("train --out run --resume --amend --lr 0.5");
+    assert_string_equal(column(validation_lines("run"), "step"), "3");
+    assert_int_equal(step_of(BEST), 3);
+}
+
+static void a_run_made_longer_meets_the_plateaus_of_a_longer_run(void **state) {
+    (void)state;
+    const char *recipe = "train gpt.ini --lr 0.3 --schedule plateau --patience 0 --gamma 0.8 --eval-every 4";
+    lockstep("%s --steps 30 --out straight", recipe);
+    assert_true(number(item(training_lines("straight"), -1), "lr") < 0.3);
+    for (int steps = 9; steps < 24; steps += 2) {
+        lockstep("%s --steps %d --out run%d", recipe, steps, steps);
+        lockstep("train --out run%d --resume --amend --steps 30", steps);
+        assert_string_equal(column(training_lines(text_of("run%d", steps)), "lr"),
+                            column(training_lines("straight"), "lr"));
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         with_inputs(the_logs_count_steps_epochs_samples_and_starts),
@@ -358,6 +423,12 @@ int main(void) {
         with_inputs(a_resume_does_not_need_the_file_of_first_weights),
         with_inputs(frozen_weights_stay_as_they_were_despite_decay),
         with_inputs(freezing_h_1_leaves_h_10_free),
+        with_inputs(a_start_with_no_checkpoint_keeps_what_was_chosen_but_not_the_defaults),
+        with_inputs(files_of_the_users_own_are_never_cut),
+        with_inputs(keep_counts_from_the_step_that_a_user_went_back_to),
+        with_inputs(an_amendment_is_the_same_with_or_without_its_defaults),
+        with_inputs(a_run_cut_down_to_its_step_gets_its_last_validation_once),
+        with_inputs(a_run_made_longer_meets_the_plateaus_of_a_longer_run),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

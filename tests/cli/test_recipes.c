@@ -118,6 +118,27 @@ static void defaults_follow_from_the_other_keys(void **state) {
         assert_near(number(recipe_of(cases[i].flags), cases[i].key), cases[i].value, 0);
 }
 
+static void a_flag_for_validation_wins_over_the_files_way(void **state) {
+    (void)state;
+    write_words("other.txt", 100, 9);
+    write_text("val.ini", "data = text.txt\nval = other.txt\neval-every = 2\n");
+    write_text("off.ini", "data = text.txt\nval-split = 0\n");
+    write_text("split.ini", "data = text.txt\nval-split = 0.3\n");
+    assert_contains(lockstep("plan val.ini --val-split 0.2").out, "the last 20% of text.txt");
+    assert_null(strstr(lockstep("plan val.ini --val-split 0").out, "validate"));
+    assert_contains(lockstep("plan off.ini --val other.txt").out, ": other.txt");
+    assert_contains(lockstep("plan split.ini --data images").out, "the t10k files");
+}
+
+static void a_data_sets_size_alone_plans_what_the_data_would(void **state) {
+    (void)state;
+    assert_int_equal(number(json_of(lockstep("plan --data images --batch 32 --json").out), "micro_batches"),
+                     2);
+    assert_int_equal(number(json_of(lockstep("plan --data images --batch 32 --dataset-size 50 --json").out),
+                            "micro_batches"),
+                     2);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         with_inputs(every_way_to_save_a_file_gives_the_same_recipe),
@@ -128,6 +149,8 @@ int main(void) {
         with_inputs(a_flag_drops_the_files_keys_that_no_longer_apply),
         with_inputs(durations_round_up_to_whole_steps_in_exact_arithmetic),
         with_inputs(defaults_follow_from_the_other_keys),
+        with_inputs(a_flag_for_validation_wins_over_the_files_way),
+        with_inputs(a_data_sets_size_alone_plans_what_the_data_would),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -49,6 +49,7 @@ static void gain_backward(lk_lane *lane, const void *state) {
 
 typedef struct program {
     bool forgetful, extra_layer;
+    bool only_steps;     // its loop neither validates nor saves
     int64_t bad_sample;  // reading it fails, unless this is 0
     uint64_t fingerprint;
     int64_t stop_after;  // the last rank asks to stop after this step
@@ -86,6 +87,7 @@ static lk_status loop(lk_run *run, void *user, lk_error *err) {
     lk_status status = LK_OK;
     while (status == LK_OK && !lk_run_done(run)) {
         status = lk_run_step(run, err);
+        if (p->only_steps) continue;
         if (now->step == p->stop_after && now->rank == now->ranks - 1) lk_run_request_stop(run, 42);
         for (int again = 0; again < 2 && status == LK_OK; again++) status = lk_run_validate_if_due(run, err);
         if (status == LK_OK) status = lk_run_save_if_due(run, err);
@@ -197,6 +199,17 @@ static void options_from_an_older_header_are_read_only_to_their_size(void **stat
     lk_recipe_free(recipe);
 }
 
+static void a_loop_that_only_steps_is_still_validated_and_saved(void **state) {
+    (void)state;
+    program p = {0};
+    assert_ok(run_program(&p, "--out whole --early-stop 1"), &p.err);
+    assert_in_range(p.progress.step, 10, 199);
+    p.only_steps = true;
+    assert_ok(run_program(&p, "--out lazy --early-stop 1 --ranks 2"), &p.err);
+    assert_true(same_files("whole/last.safetensors", "lazy/last.safetensors"));
+    assert_true(same_files("whole/best.safetensors", "lazy/best.safetensors"));
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         in_scratch(it_learns_and_gets_ranks_and_resume_for_nothing),
@@ -206,6 +219,7 @@ int main(void) {
         in_scratch(a_sample_that_one_rank_cannot_read_ends_them_all),
         in_scratch(a_layer_that_forgets_a_gradient_is_caught),
         in_scratch(options_from_an_older_header_are_read_only_to_their_size),
+        in_scratch(a_loop_that_only_steps_is_still_validated_and_saved),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
