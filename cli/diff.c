@@ -9,7 +9,7 @@
 
 // `found` gets one line per kind of difference, under the kind's name.
 static void note(json_t *found, const char *kind, const char *name, const char *detail) {
-    json_object_set_new(found, kind, json_pack("{ss ss}", "name", name, "detail", detail));
+    json_object_set_new(found, kind, LK_OBJECT({"name", json_string(name)}, {"detail", json_string(detail)}));
 }
 
 // The first key, but for `ignored`, that one of the objects lacks or has with another value.

@@ -11,7 +11,7 @@ static lk_status evaluate(lk_trained *model, const command *c, lk_error *err) {
     if (c->json)
         return lk_json_line(stdout,
                             json_pack("{sf sf sI ss*}", "loss", score.loss, "accuracy", score.accuracy,
-                                      "count", lk_json_int(score.count), "part", part->origin.text),
+                                      "count", (json_int_t)score.count, "part", part->origin.text),
                             err);
     printf("loss %.4f  accuracy %.2f%%  count %" PRId64 "  (%s on %s)\n", score.loss, 100 * score.accuracy,
            score.count, model->checkpoint.file.path.text, part->origin.text);

@@ -5,19 +5,21 @@
 
 static lk_status print_json(const lk_checkpoint *c, lk_error *err) {
     const lk_run_state *s = &c->state;
-    json_t *all = c->plain ? json_object()
-                           : json_pack("{sI sI sO sO sO}", "step", lk_json_int(s->step), "samples",
-                                       lk_json_int(s->samples), "recipe", s->recipe, "amendments",
-                                       s->amendments, "layers", s->layers);
+    json_t *all =
+        c->plain ? json_object()
+                 : LK_OBJECT({"step", json_integer(s->step)}, {"samples", json_integer(s->samples)},
+                             {"recipe", json_incref(s->recipe)}, {"amendments", json_incref(s->amendments)},
+                             {"layers", json_incref(s->layers)});
     if (s->watch.best_step) {
         json_object_set_new(all, "best_step", json_integer(s->watch.best_step));
         json_object_set_new(all, "best_val_loss", json_real(s->watch.best_loss));
     }
     json_t *tensors = json_array();
     for (const lk_stored_tensor *t = c->file.tensors; t < c->file.tensors + c->file.count; t++)
-        json_array_append_new(tensors,
-                              json_pack("{ss ss sO}", "name", t->name, "dtype", t->dtype, "shape",
-                                        json_object_get(json_object_get(c->file.header, t->name), "shape")));
+        json_array_append_new(
+            tensors, LK_OBJECT({"name", json_string(t->name)}, {"dtype", json_string(t->dtype)},
+                               {"shape", json_incref(json_object_get(json_object_get(c->file.header, t->name),
+                                                                     "shape"))}));
     json_object_set_new(all, "tensors", tensors);
     return lk_json_line(stdout, all, err);
 }

@@ -23,12 +23,13 @@ static lk_status print_csv(const lk_run *run, lk_error *err) {
 
 static lk_status print_json(const lk_run *run, lk_error *err) {
     const lk_plan *p = &run->plan;
-    json_t *figures = json_pack(
-        "{sI sI sI sI sI sI sI sf}", "dataset_size", lk_json_int(p->sampler.dataset_size), "epoch_size",
-        lk_json_int(p->sampler.epoch_size), "batch", lk_json_int(p->sampler.batch), "micro_batch",
-        lk_json_int(p->micro_batch), "micro_batches", lk_json_int(lk_step_micro_batches(p, 0)),
-        "steps_per_epoch", lk_json_int(p->scale.steps_per_epoch), "steps", lk_json_int(p->schedule.steps),
-        "base_lr", p->schedule.base);
+    json_t *figures =
+        LK_OBJECT({"dataset_size", json_integer(p->sampler.dataset_size)},
+                  {"epoch_size", json_integer(p->sampler.epoch_size)},
+                  {"batch", json_integer(p->sampler.batch)}, {"micro_batch", json_integer(p->micro_batch)},
+                  {"micro_batches", json_integer(lk_step_micro_batches(p, 0))},
+                  {"steps_per_epoch", json_integer(p->scale.steps_per_epoch)},
+                  {"steps", json_integer(p->schedule.steps)}, {"base_lr", json_real(p->schedule.base)});
     if (run->net) {
         const lk_footprint footprint = lk_run_footprint(run);
         json_object_set_new(figures, "parameters", json_integer(run->net->parameter_count));

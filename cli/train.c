@@ -74,8 +74,8 @@ static lk_status print_result(const lk_run *run, bool json, lk_error *err) {
     const bool early = lk_run_stopped_early(run) && p->step < p->steps,
                finished = early || p->step == p->steps;
     if (json) {
-        json_t *result = json_pack("{sI sI sb}", "step", lk_json_int(p->step), "steps", lk_json_int(p->steps),
-                                   "finished", finished);
+        json_t *result = LK_OBJECT({"step", json_integer(p->step)}, {"steps", json_integer(p->steps)},
+                                   {"finished", json_boolean(finished)});
         if (p->step > run->first_step) json_object_set_new(result, "loss", json_real(p->loss));
         if (p->val_step) json_object_set_new(result, "val_loss", json_real(p->val_loss));
         if (p->val_step) json_object_set_new(result, "val_accuracy", json_real(p->val_accuracy));

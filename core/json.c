@@ -29,10 +29,35 @@ lk_status lk_json_text(char *out, size_t size, json_t *value, lk_error *err) {
     return LK_OK;
 }
 
-lk_status lk_json_line(FILE *file, json_t *value, lk_error *err) {
+static lk_status print_value(FILE *file, json_t *value, lk_error *err) {
     char *text = lk_json_dump(value, err);
     if (!text) return LK_ERR_RUN;
-    fprintf(file, "%s\n", text);
+    fputs(text, file);
     free(text);
     return LK_OK;
+}
+
+// Jansson has one precision per call, so an object goes field by field: one long number lengthens no other.
+lk_status lk_json_line(FILE *file, json_t *value, lk_error *err) {
+    const bool has_fields = json_object_size(value) > 0;
+    lk_status status = has_fields ? LK_OK : print_value(file, json_incref(value), err);
+    const char *key, *before = "{";
+    json_t *field;
+    json_object_foreach(value, key, field) {
+        fprintf(file, "%s\"%s\": ", before, key);
+        if (status == LK_OK) status = print_value(file, json_incref(field), err);
+        before = ", ";
+    }
+    fputs(has_fields ? "}\n" : "\n", file);
+    json_decref(value);
+    return status;
+}
+
+json_t *lk_json_object(const lk_field *fields) {
+    json_t *object = json_object();
+    int failures = 0;
+    for (; fields->key; fields++) failures += json_object_set_new(object, fields->key, fields->value) != 0;
+    if (!failures) return object;
+    json_decref(object);
+    return NULL;
 }

@@ -10,9 +10,15 @@
 // Each of these takes over the reference to `value`, which is NULL if building it ran out of memory.
 char *lk_json_dump(json_t *value, lk_error *err);  // for free()
 lk_status lk_json_text(char *out, size_t size, json_t *value, lk_error *err);
-lk_status lk_json_line(FILE *file, json_t *value, lk_error *err);
+lk_status lk_json_line(FILE *file, json_t *value, lk_error *err);  // its own keys must need no escaping
 
-// json_pack's "I" needs exactly this type.
-static inline json_int_t lk_json_int(int64_t value) { return value; }
+typedef struct lk_field {
+    const char *key;
+    json_t *value;
+} lk_field;
+
+// LK_OBJECT({"step", json_integer(1)}, ...) takes over the values. It is NULL if one of them is.
+#define LK_OBJECT(...) lk_json_object((lk_field[]){__VA_ARGS__, {NULL, NULL}})
+json_t *lk_json_object(const lk_field *fields);
 
 #endif

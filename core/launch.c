@@ -24,12 +24,12 @@ static lk_status note_start(const lk_run *run, lk_error *err) {
     lk_logbook starts;
     LK_TRY(lk_logbook_open(&starts, lk_join(run->out.text, LK_STARTS).text, err));
     const lk_placement *p = &run->placement;
-    const lk_status status =
-        lk_logbook_write(&starts,
-                         json_pack("{sI ss ss ss si si}", "step", lk_json_int(run->first_step), "release",
-                                   lk_version(), "device_kind", p->device.kind, "device", p->device.name,
-                                   "ranks", p->ranks, "threads", p->threads),
-                         err);
+    const lk_status status = lk_logbook_write(
+        &starts,
+        LK_OBJECT({"step", json_integer(run->first_step)}, {"release", json_string(lk_version())},
+                  {"device_kind", json_string(p->device.kind)}, {"device", json_string(p->device.name)},
+                  {"ranks", json_integer(p->ranks)}, {"threads", json_integer(p->threads)}),
+        err);
     lk_logbook_close(&starts);
     return status;
 }

@@ -29,20 +29,21 @@ void lk_run_request_stop(lk_run *run, int code) { run->stop_request = code; }
 static lk_status log_step(lk_run *run, lk_error *err) {
     const lk_progress *p = &run->progress;
     if (p->rank > 0 || (p->step % run->saving.log_every && p->step < p->steps)) return LK_OK;
-    return lk_logbook_write(&run->metrics,
-                            json_pack("{sI sI sf sf sf sI sf}", "step", lk_json_int(p->step), "epoch",
-                                      lk_json_int(p->epoch), "lr", p->lr, "loss", p->loss, "grad_norm",
-                                      p->grad_norm, "samples", lk_json_int(p->samples), "seconds",
-                                      round(1e6 * (lk_seconds() - run->opened_at)) / 1e6),
-                            err);
+    return lk_logbook_write(
+        &run->metrics,
+        LK_OBJECT({"step", json_integer(p->step)}, {"epoch", json_integer(p->epoch)},
+                  {"lr", json_real(p->lr)}, {"loss", json_real(p->loss)},
+                  {"grad_norm", json_real(p->grad_norm)}, {"samples", json_integer(p->samples)},
+                  {"seconds", json_real(round(1e6 * (lk_seconds() - run->opened_at)) / 1e6)}),
+        err);
 }
 
 static lk_status trace_step(lk_run *run, int64_t samples, lk_error *err) {
     json_t *loaded = json_array();
     for (int64_t i = 0; i < samples; i++)
         if (run->loaded[i] >= 0) json_array_append_new(loaded, json_integer(run->loaded[i]));
-    return lk_logbook_write(
-        &run->trace, json_pack("{sI so}", "step", lk_json_int(run->progress.step), "samples", loaded), err);
+    return lk_logbook_write(&run->trace,
+                            LK_OBJECT({"step", json_integer(run->progress.step)}, {"samples", loaded}), err);
 }
 
 lk_status lk_run_step(lk_run *run, lk_error *err) {
@@ -103,8 +104,9 @@ lk_status lk_run_validate_if_due(lk_run *run, lk_error *err) {
     p->val_accuracy = score.accuracy;
     p->val_count = score.count;
     return lk_logbook_write(&run->metrics,
-                            json_pack("{sI sf sf sI}", "step", lk_json_int(p->step), "val_loss", score.loss,
-                                      "val_accuracy", score.accuracy, "val_count", lk_json_int(score.count)),
+                            LK_OBJECT({"step", json_integer(p->step)}, {"val_loss", json_real(score.loss)},
+                                      {"val_accuracy", json_real(score.accuracy)},
+                                      {"val_count", json_integer(score.count)}),
                             err);
 }
 

@@ -85,9 +85,10 @@ lk_status lk_recipe_compare(const lk_recipe *recipe, bool amend, int64_t step, j
         // Where a key stops applying, or starts to with its default, the key that caused it is refused.
         if (!accepted && (!entry->is_settled || (!*entry->inherited && !entry->is_given))) continue;
         if (!accepted) return lk_recipe_refuse_change(recipe, key->name, err);
-        if (json_array_append_new(amendments, json_pack("{sI ss so so}", "step", lk_json_int(step), "key",
-                                                        key->name, "old", typed(key, entry->inherited), "new",
-                                                        typed(key, entry->settled))))
+        if (json_array_append_new(amendments,
+                                  LK_OBJECT({"step", json_integer(step)}, {"key", json_string(key->name)},
+                                            {"old", typed(key, entry->inherited)},
+                                            {"new", typed(key, entry->settled)})))
             return lk_fail(err, LK_ERR_RUN, "%s: out of memory for the amendment; close other programs",
                            key->name);
     }

@@ -26,7 +26,8 @@ _Static_assert(sizeof(json_int_t) == sizeof(int64_t), "Jansson needs 64-bit inte
 json_t *lk_layers_to_json(const lk_net *net) {
     json_t *layers = json_array();
     for (const lk_layer *layer = net->layers; layer < net->layers + net->layer_count; layer++)
-        json_array_append_new(layers, json_pack("{ss ss}", "name", layer->name, "type", layer->type.name));
+        json_array_append_new(
+            layers, LK_OBJECT({"name", json_string(layer->name)}, {"type", json_string(layer->type.name)}));
     return layers;
 }
 
@@ -36,7 +37,7 @@ static json_t *tokenizer_to_json(const lk_tokenizer *tokenizer) {
     json_t *alphabet = json_array();
     for (int64_t i = 0; i < tokenizer->vocab; i++)
         json_array_append_new(alphabet, json_integer(tokenizer->alphabet[i]));
-    return json_pack("{ss so}", "type", "char", "code_points", alphabet);
+    return LK_OBJECT({"type", json_string("char")}, {"code_points", alphabet});
 }
 
 // The format allows only strings as metadata, so each value is JSON within a string.

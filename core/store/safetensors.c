@@ -179,7 +179,7 @@ lk_status lk_tensor_writer_declare(lk_tensor_writer *w, const char *name, lk_sha
         failures += json_array_append_new(dims, json_integer(*dim));
     failures += json_object_set_new(w->header, name,
                                     json_pack("{ss so s[II]}", "dtype", "F32", "shape", dims, "data_offsets",
-                                              lk_json_int(w->declared), lk_json_int(w->declared + bytes)));
+                                              (json_int_t)w->declared, (json_int_t)w->declared + bytes));
     w->declared += bytes;
     return failures ? out_of_memory(w->out.path.text, err) : LK_OK;
 }
