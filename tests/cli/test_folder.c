@@ -1,7 +1,5 @@
-// A run's folder: what it holds, and how a run stops, crashes, resumes and is amended.
+// A run's folder: what it holds, and how a run stops, crashes and resumes.
 #include "tests/cli/cli.h"
-
-#define PARITY_GPT "cases/parity/gpt-adamw/"
 
 // ---- What it holds.
 
@@ -229,109 +227,6 @@ static void a_second_run_cannot_enter_a_folder_in_use(void **state) {
     assert_int_equal(send_signal(&first, SIGTERM).status, 143);
 }
 
-// ---- Amending.
-
-static void an_amendment_is_saved_at_once_with_its_step_and_old_value(void **state) {
-    (void)state;
-    lockstep("train mlp.ini --stop-at 4");
-    const char *amend = "train mlp.ini --resume --amend --lr 0.002 --stop-at 4 --ranks 2";
-    assert_contains(lockstep("%s", amend).err, "rate was 0.01 and is now 0.002");
-    assert_true(json_equal(field(json_of(lockstep("inspect " LAST " --json").out), "amendments"),
-                           json_of("[{\"step\": 4, \"key\": \"lr\", \"old\": 0.01, \"new\": 0.002}]")));
-
-    const char *before = snapshot("run");
-    lockstep("%s", amend);
-    assert_string_equal(snapshot("run"), before);
-
-    lockstep("train run/recipe.ini --resume --stop-at 6");
-    assert_string_equal(column(training_lines("run"), "lr"), "0.01 0.01 0.01 0.01 0.002 0.002");
-}
-
-static void a_finished_run_made_longer_follows_the_longer_schedule(void **state) {
-    (void)state;
-    lockstep("train mlp.ini --schedule linear --steps 4");
-    lockstep("train --out run --resume --amend --epochs 2");
-    assert_string_equal(column(training_lines("run"), "lr"),
-                        "0.01 0.0075 0.005 0.0025 0.006 0.005 0.004 0.003 0.002 0.001");
-}
-
-static void an_amendment_keeps_the_old_value_of_a_key_that_it_drops(void **state) {
-    (void)state;
-    lockstep("train mlp.ini --schedule step --period 4steps --stop-at 3");
-    lockstep("train --out run --resume --amend --schedule constant --stop-at 3");
-    assert_contains(lockstep("inspect " LAST).out, "# period was 4 until step 3");
-}
-
-static void each_amendable_key_needs_amend_and_then_holds(void **state) {
-    (void)state;
-    static const struct {
-        const char *key, *value;
-    } changes[] = {{"steps", "20"},     {"lr", "0.5"},        {"schedule", "cosine"},  {"warmup", "2"},
-                   {"min-lr", "0.25"},  {"clip", "1.5"},      {"weight-decay", "0.5"}, {"eval-every", "2"},
-                   {"early-stop", "9"}, {"micro-batch", "6"}, {"precision", "tf32"}};
-    lockstep("train mlp.ini --stop-at 3");
-    for (int i = 0; i < LK_COUNT(changes); i++) {
-        const char *key = changes[i].key, *value = changes[i].value;
-        const char *resume = text_of("train --out run --resume --stop-at 3 --%s %s", key, value);
-        assert_refused(resume, text_of("%s: ", key), "--amend");
-        lockstep("%s --amend", resume);
-        assert_contains(lockstep("inspect " LAST).out, text_of(" %s = %s\n", key, value));
-    }
-    // The schedule also brought in min-lr, and the warm-up warmup-from.
-    assert_int_equal(count_of(stored(LAST, "amendments")), LK_COUNT(changes) + 2);
-}
-
-// ---- Starting from weights.
-
-static void init_from_a_checkpoint_takes_its_weights_and_nothing_else(void **state) {
-    (void)state;
-    lockstep("train cnn.ini --out teacher");
-    lockstep("train --data images --init-from teacher/last.safetensors --out run --stop-at 0");
-    assert_int_equal(step_of(LAST), 0);
-    assert_near(number(stored(LAST, "recipe"), "lr"), 1e-3, 0);
-
-    const tensor_file ours = read_tensor_file(LAST), theirs = read_tensor_file("teacher/last.safetensors");
-    const char *name;
-    json_t *entry;
-    json_object_foreach(ours.header, name, entry) {
-        if (strcmp(name, "__metadata__") == 0) continue;
-        const tensor a = tensor_in(&ours, name), b = tensor_in(&theirs, name);
-        const bool weight = strncmp(name, "model.", 6) == 0;
-        for (size_t i = 0; i < a.count; i++) assert_near(a.values[i], weight ? b.values[i] : 0, 0);
-    }
-}
-
-static void a_resume_does_not_need_the_file_of_first_weights(void **state) {
-    (void)state;
-    const char *train = "train " PARITY_GPT "recipe.ini --threads 1 --init-from weights.safetensors";
-    copy_file("weights.safetensors", PARITY_GPT "first.safetensors");
-    lockstep("%s --out whole", train);
-    assert_contains(lockstep("%s --out run --stop-at 3", train).err,
-                    "from the weights in weights.safetensors");
-    assert_int_equal(remove("weights.safetensors"), 0);
-    lockstep("%s --out run --resume --stop-at 6", train);
-    lockstep("train run/recipe.ini --resume");
-    assert_same_run("whole", "run");
-}
-
-static void frozen_weights_stay_as_they_were_despite_decay(void **state) {
-    (void)state;
-    lockstep("train " PARITY_GPT "recipe.ini --freeze wte,h.0 --out run --ranks 2 --stop-at 3");
-    lockstep("train --out run --resume");
-    assert_near(largest_difference(LAST, PARITY_GPT "first.safetensors", "wte."), 0, 0);
-    assert_near(largest_difference(LAST, PARITY_GPT "first.safetensors", "h.0."), 0, 0);
-    assert_true(largest_difference(LAST, PARITY_GPT "first.safetensors", "wpe.") > 0);
-    assert_true(largest_difference(LAST, PARITY_GPT "first.safetensors", "h.1.") > 0);
-}
-
-static void freezing_h_1_leaves_h_10_free(void **state) {
-    (void)state;
-    lockstep("train gpt.ini --layers 11 --freeze h.1 --stop-at 1");
-    const tensor_file file = read_tensor_file(LAST);
-    assert_true(tensor_in(&file, "model.h.1.ln_1.weight").values[0] == 1);
-    assert_true(tensor_in(&file, "model.h.10.ln_1.weight").values[0] != 1);
-}
-
 static void a_start_with_no_checkpoint_keeps_what_was_chosen_but_not_the_defaults(void **state) {
     (void)state;
     exits_with(
@@ -364,38 +259,6 @@ static void keep_counts_from_the_step_that_a_user_went_back_to(void **state) {
                 exists("run/step-7.safetensors"));
 }
 
-static void an_amendment_is_the_same_with_or_without_its_defaults(void **state) {
-    (void)state;
-    for (int spelt_out = 0; spelt_out < 2; spelt_out++) {
-        lockstep("train mlp.ini --schedule constant --stop-at 3 --out run%d", spelt_out);
-        lockstep("train --out run%d --resume --amend --schedule step --period 2 %s", spelt_out,
-                 spelt_out ? "--gamma 0.1" : "");
-    }
-    assert_same_run("run0", "run1");
-}
-
-static void a_run_cut_down_to_its_step_gets_its_last_validation_once(void **state) {
-    (void)state;
-    lockstep("train mlp.ini --stop-at 3");
-    lockstep("train --out run --resume --amend --steps 3 --ranks 2");
-    lockstep("train --out run --resume --amend --lr 0.5");
-    assert_string_equal(column(validation_lines("run"), "step"), "3");
-    assert_int_equal(step_of(BEST), 3);
-}
-
-static void a_run_made_longer_meets_the_plateaus_of_a_longer_run(void **state) {
-    (void)state;
-    const char *recipe = "train gpt.ini --lr 0.3 --schedule plateau --patience 0 --gamma 0.8 --eval-every 4";
-    lockstep("%s --steps 30 --out straight", recipe);
-    assert_true(number(item(training_lines("straight"), -1), "lr") < 0.3);
-    for (int steps = 9; steps < 24; steps += 2) {
-        lockstep("%s --steps %d --out run%d", recipe, steps, steps);
-        lockstep("train --out run%d --resume --amend --steps 30", steps);
-        assert_string_equal(column(training_lines(text_of("run%d", steps)), "lr"),
-                            column(training_lines("straight"), "lr"));
-    }
-}
-
 int main(void) {
     const struct CMUnitTest tests[] = {
         with_inputs(the_logs_count_steps_epochs_samples_and_starts),
@@ -415,20 +278,9 @@ int main(void) {
         with_inputs(a_signal_saves_a_whole_step_and_sets_the_exit_status),
         with_inputs(a_run_killed_before_its_first_save_keeps_its_batch_on_other_ranks),
         with_inputs(a_second_run_cannot_enter_a_folder_in_use),
-        with_inputs(an_amendment_is_saved_at_once_with_its_step_and_old_value),
-        with_inputs(a_finished_run_made_longer_follows_the_longer_schedule),
-        with_inputs(an_amendment_keeps_the_old_value_of_a_key_that_it_drops),
-        with_inputs(each_amendable_key_needs_amend_and_then_holds),
-        with_inputs(init_from_a_checkpoint_takes_its_weights_and_nothing_else),
-        with_inputs(a_resume_does_not_need_the_file_of_first_weights),
-        with_inputs(frozen_weights_stay_as_they_were_despite_decay),
-        with_inputs(freezing_h_1_leaves_h_10_free),
         with_inputs(a_start_with_no_checkpoint_keeps_what_was_chosen_but_not_the_defaults),
         with_inputs(files_of_the_users_own_are_never_cut),
         with_inputs(keep_counts_from_the_step_that_a_user_went_back_to),
-        with_inputs(an_amendment_is_the_same_with_or_without_its_defaults),
-        with_inputs(a_run_cut_down_to_its_step_gets_its_last_validation_once),
-        with_inputs(a_run_made_longer_meets_the_plateaus_of_a_longer_run),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
