@@ -88,7 +88,8 @@ static lk_path how_values_differ(const lk_stored_tensor *a, const lk_stored_tens
 // Plain weights are compared with a checkpoint's "model." tensors, and with no others.
 static bool compare_tensors(json_t *found, const lk_checkpoint *a, const lk_checkpoint *b) {
     const bool alike = a->plain == b->plain;
-    const char *own = alike ? "" : lk_weight_prefix(a), *other = alike ? "" : lk_weight_prefix(b);
+    const char *own = alike ? "" : lk_weight_prefix(a->plain),
+               *other = alike ? "" : lk_weight_prefix(b->plain);
     for (const lk_stored_tensor *t = a->file.tensors; t < a->file.tensors + a->file.count; t++) {
         if (strncmp(t->name, own, strlen(own)) != 0) continue;
         const lk_stored_tensor *u =

@@ -158,11 +158,11 @@ static lk_status refuse_other_model(const lk_run *run, lk_error *err) {
 static lk_status match_origin(const lk_run *run, lk_error *err) {
     const lk_tensor_file *file = &run->origin.file;
     if (!file->header) return LK_OK;
-    const lk_tensor_set weights = lk_weight_set(lk_weight_prefix(&run->origin));
+    const lk_tensor_set weights = lk_weight_set(run->origin.plain);
     LK_TRY(lk_weights_match(run->net, &weights, file, err));
     if (!run->resumed) return lk_recipe_hold_model(run->recipe, file->path.text, err);
     for (int slot = 0; slot < lk_slot_count(&run->plan.optimizer); slot++) {
-        const lk_tensor_set state = lk_slot_set(lk_slot_name(&run->plan.optimizer, slot));
+        const lk_tensor_set state = lk_slot_set(&run->plan.optimizer, slot);
         LK_TRY(lk_weights_match(run->net, &state, file, err));
     }
     json_t *layers = lk_layers_to_json(run->net);
@@ -178,9 +178,9 @@ static lk_status settle(lk_run *run, const lk_run_opts *opts, lk_error *err) {
     LK_TRY(find_first_weights(run, err));
     LK_TRY(open_data(run, opts, err));
     LK_TRY(lk_model_build(&run->net, opts, run->recipe, &run->data.shape, true, err));
-    if (run->resumed && !*lk_recipe_entry(run->recipe, "model")->inherited !=
-                            !lk_recipe_entry(run->recipe, "model")->is_settled)
-        return refuse_other_model(run, err);
+    const lk_entry *model = lk_recipe_entry(run->recipe, "model");  // only a built-in model reads it
+    const bool was_builtin = *model->inherited;
+    if (run->resumed && was_builtin != model->is_settled) return refuse_other_model(run, err);
     const lk_facts facts = facts_of(run);
     LK_TRY(read_plan(run, &facts, err));
     LK_TRY(lk_plan_check_statistics(&run->plan, run->net, err));

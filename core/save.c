@@ -7,19 +7,15 @@
 #include "core/store/folder.h"
 #include "core/store/weights.h"
 
-static lk_tensor_set slot_set(const lk_run *run, int slot) {
-    return lk_slot_set(lk_slot_name(&run->plan.optimizer, slot));
-}
-
 lk_status lk_run_load(lk_run *run, lk_error *err) {
     const lk_engine *engine = &run->engine;
     const lk_tensor_file *file = &run->origin.file;
     if (!file->header) return lk_weights_draw(engine, err);
 
-    lk_tensor_set set = lk_weight_set(lk_weight_prefix(&run->origin));
+    lk_tensor_set set = lk_weight_set(run->origin.plain);
     LK_TRY(lk_weights_load(engine, engine->weights, &set, file, err));
     for (int slot = 0; run->resumed && slot < lk_slot_count(&run->plan.optimizer); slot++) {
-        set = slot_set(run, slot);
+        set = lk_slot_set(&run->plan.optimizer, slot);
         LK_TRY(lk_weights_load(engine, run->gradients.total, &set, file, err));
         lk_slot_take_share(&run->optimizer, slot);
     }
@@ -44,10 +40,10 @@ static json_t *metadata_of(const lk_run *run, lk_error *err) {
 }
 
 static lk_status write_weights(const lk_run *run, lk_tensor_writer *writer, lk_error *err) {
-    const lk_tensor_set weights = lk_weight_set("model.");
+    const lk_tensor_set weights = lk_weight_set(false);
     LK_TRY(lk_weights_declare(run->net, &weights, writer, err));
     for (int slot = 0; slot < lk_slot_count(&run->plan.optimizer); slot++) {
-        const lk_tensor_set set = slot_set(run, slot);
+        const lk_tensor_set set = lk_slot_set(&run->plan.optimizer, slot);
         LK_TRY(lk_weights_declare(run->net, &set, writer, err));
     }
     return lk_weights_write(&run->engine, run->engine.weights, &weights, writer, err);
@@ -56,7 +52,7 @@ static lk_status write_weights(const lk_run *run, lk_tensor_writer *writer, lk_e
 // The other ranks, which have no writer, only hand over their shares.
 static lk_status write_slots(const lk_run *run, lk_tensor_writer *writer, lk_error *err) {
     for (int slot = 0; slot < lk_slot_count(&run->plan.optimizer); slot++) {
-        const lk_tensor_set set = slot_set(run, slot);
+        const lk_tensor_set set = lk_slot_set(&run->plan.optimizer, slot);
         LK_TRY(lk_slot_gather(&run->optimizer, slot, err));
         if (writer) LK_TRY(lk_weights_write(&run->engine, run->gradients.total, &set, writer, err));
     }

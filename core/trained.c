@@ -25,7 +25,7 @@ static lk_status open_file(lk_trained *m, const char *path, lk_recipe *recipe, u
 static lk_status build(lk_trained *m, lk_recipe *recipe, lk_model_fn *model, lk_error *err) {
     LK_TRY(lk_model_build(&m->net, &(lk_run_opts){.model = model}, recipe, &m->data.shape, false, err));
     LK_TRY(lk_recipe_refuse_unread(recipe, err));
-    const lk_tensor_set weights = lk_weight_set(lk_weight_prefix(&m->checkpoint));
+    const lk_tensor_set weights = lk_weight_set(m->checkpoint.plain);
     LK_TRY(lk_weights_match(m->net, &weights, &m->checkpoint.file, err));
     return lk_recipe_hold_model(recipe, m->checkpoint.file.path.text, err);
 }
@@ -43,7 +43,7 @@ static lk_status open_engine(lk_trained *m, lk_error *err) {
                        "has; lower it",
                        lk_describe_bytes(needed).text);
     LK_TRY(lk_engine_open(e, err));
-    const lk_tensor_set weights = lk_weight_set(lk_weight_prefix(&m->checkpoint));
+    const lk_tensor_set weights = lk_weight_set(m->checkpoint.plain);
     return lk_weights_load(e, e->weights, &weights, &m->checkpoint.file, err);
 }
 

@@ -4,7 +4,7 @@
 
 #include "lockstep.h"
 
-enum { LK_MAX_CHANNELS = 16, LK_MAX_IMAGE_SIDE = 16384, LK_MAX_CLASSES = 1000000 };
+enum { LK_MAX_CHANNELS = 16, LK_MAX_IMAGE_SIDE = 16384 };
 
 typedef struct lk_images {
     int64_t count, height, width, channels;

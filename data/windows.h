@@ -11,7 +11,7 @@ typedef struct lk_windows {
     uint64_t seed;
 } lk_windows;
 
-// Fills `context` tokens and the `context` that follow each. The caller sets the fingerprint.
+// Fills `context` tokens and the `context` that follow each.
 lk_source lk_windows_source(const lk_windows *windows);
 
 #endif

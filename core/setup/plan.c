@@ -7,6 +7,7 @@
 
 enum { FEWEST_FOR_BATCHNORM = 12, MOST_MICRO_BATCH_TOKENS = 8192 };
 static const double MOST_POSITIONS = 0x1p61;
+_Static_assert((int)LK_MAX_LIST <= (int)LK_MAX_MILESTONES, "any list of milestones must fit");
 
 static bool is_given(lk_recipe *recipe, const char *key) { return lk_recipe_entry(recipe, key)->is_given; }
 

@@ -6,6 +6,7 @@
 #include "base/alloc.h"
 #include "base/error.h"
 #include "core/store/folder.h"
+#include "data/utf8.h"
 
 static const char FORMAT[] = "lockstep.format";
 
@@ -70,7 +71,7 @@ static bool read_tokenizer(lk_tokenizer *tokenizer, const json_t *stored, lk_err
     if (!(tokenizer->alphabet = lk_alloc(tokenizer->vocab, sizeof *tokenizer->alphabet, err))) return false;
     for (int64_t i = 0; i < tokenizer->vocab; i++) {
         const json_int_t point = json_integer_value(json_array_get(points, (size_t)i));
-        if (point < (i ? tokenizer->alphabet[i - 1] + 1 : 0) || point > 0x10FFFF) return false;
+        if (point < (i ? tokenizer->alphabet[i - 1] + 1 : 0) || point >= LK_CODE_POINTS) return false;
         tokenizer->alphabet[i] = (int32_t)point;
     }
     return tokenizer->vocab > 0;

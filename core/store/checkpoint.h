@@ -32,6 +32,6 @@ typedef struct lk_checkpoint {
 lk_status lk_checkpoint_open(lk_checkpoint *c, const char *path, lk_error *err);
 void lk_checkpoint_close(lk_checkpoint *c);
 
-static inline const char *lk_weight_prefix(const lk_checkpoint *c) { return c->plain ? "" : "model."; }
+static inline const char *lk_weight_prefix(bool plain) { return plain ? "" : "model."; }
 
 #endif

@@ -10,15 +10,15 @@
 
 enum { PIECE_FLOATS = 1 << 17 };
 
-lk_tensor_set lk_weight_set(const char *prefix) {
+lk_tensor_set lk_weight_set(bool plain) {
     lk_tensor_set set = {.trained_only = false};
-    snprintf(set.prefix, sizeof set.prefix, "%s", prefix);
+    snprintf(set.prefix, sizeof set.prefix, "%s", lk_weight_prefix(plain));
     return set;
 }
 
-lk_tensor_set lk_slot_set(const char *slot_name) {
+lk_tensor_set lk_slot_set(const lk_optimizer_config *optimizer, int slot) {
     lk_tensor_set set = {.trained_only = true};
-    snprintf(set.prefix, sizeof set.prefix, "optim.%s.", slot_name);
+    snprintf(set.prefix, sizeof set.prefix, "optim.%s.", lk_slot_name(optimizer, slot));
     return set;
 }
 
@@ -118,7 +118,7 @@ static lk_status draw_piece(const piece *p, void *context, lk_error *err) {
 }
 
 lk_status lk_weights_draw(const lk_engine *e, lk_error *err) {
-    const lk_tensor_set all = lk_weight_set("");
+    const lk_tensor_set all = lk_weight_set(true);
     return move_set(&(transfer){e, .to_device = e->weights, .visit = draw_piece, .context = (void *)e}, &all,
                     err);
 }
@@ -126,8 +126,8 @@ lk_status lk_weights_draw(const lk_engine *e, lk_error *err) {
 static bool in_set(const lk_net *net, const lk_tensor_set *set, const char *name) {
     for (const lk_tensor *t = NULL; (t = next_in(set, net, t));)
         if (strcmp(t->name, name) == 0) return true;
-    return strstr(name, ".num_batches_tracked") !=
-           NULL;  // PyTorch's batch norms count steps; the clock does here
+    // PyTorch's batch norms count steps, which the clock does here.
+    return strstr(name, ".num_batches_tracked") != NULL;
 }
 
 lk_status lk_weights_match(const lk_net *net, const lk_tensor_set *set, const lk_tensor_file *file,

@@ -3,7 +3,8 @@
 #define LK_CORE_STORE_WEIGHTS_H
 
 #include "core/engine.h"
-#include "core/store/safetensors.h"
+#include "core/optimizer.h"
+#include "core/store/checkpoint.h"
 
 // The tensors of one flat array, and what stands before their names in a file.
 typedef struct lk_tensor_set {
@@ -11,8 +12,8 @@ typedef struct lk_tensor_set {
     bool trained_only;  // as in an optimizer's slot; otherwise all the weights
 } lk_tensor_set;
 
-lk_tensor_set lk_weight_set(const char *prefix);
-lk_tensor_set lk_slot_set(const char *slot_name);
+lk_tensor_set lk_weight_set(bool plain);  // of plain weights, or of a checkpoint
+lk_tensor_set lk_slot_set(const lk_optimizer_config *optimizer, int slot);
 
 // Each weight is a function of the seed, its name and its index in the file's layout.
 lk_status lk_weights_draw(const lk_engine *e, lk_error *err);

@@ -34,18 +34,15 @@ static void input_grad(lk_grad_out dx, lk_in dy, lk_in weight, lk_window window)
 }
 
 static void weight_grad(lk_grad_out dweight, lk_in dy, lk_in x, lk_window window) {
-    enum { GROUP = 64 };  // output channels that share the search for a pixel
     const int64_t in = x->cols, out = dy->cols, taps = tap_count(window);
-    for (int64_t first = 0; first < out; first += GROUP) {
-        const int64_t count = lk_min(GROUP, out - first);
+    for (int64_t o = 0; o < out; o++) {
         for (int64_t k = 0; k < taps * in; k++) {
-            double sums[GROUP] = {0};
+            double sum = 0;
             for (int64_t to = 0; to < dy->rows; to++) {
                 const int64_t from = pixel_under(x, dy, window, to, k / in);
-                for (int64_t o = 0; from >= 0 && o < count; o++)
-                    sums[o] += get(dy, to * out + first + o) * get(x, from * in + k % in);
+                if (from >= 0) sum += get(dy, to * out + o) * get(x, from * in + k % in);
             }
-            for (int64_t o = 0; o < count; o++) set_grad(dweight, (first + o) * taps * in + k, sums[o]);
+            set_grad(dweight, o * taps * in + k, sum);
         }
     }
 }
