@@ -1,6 +1,5 @@
 // Launching a run: claim its folder, start the ranks, and give each its working state.
 #include <inttypes.h>
-#include <omp.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -119,7 +118,6 @@ lk_status lk_run_launch(lk_run *run, lk_loop_fn *loop, void *user, lk_error *err
     lk_status status = lk_folder_claim(run->out.text, run->resumed ? &run->origin.file.mapping : NULL,
                                        lk_recipe_bool(run->recipe, "resume"), &job.lock, err);
     if (status == LK_OK) status = prepare_folder(run, err);
-    if (run->placement.ranks > 1) omp_pause_resource_all(omp_pause_hard);  // ends an earlier run's threads
     if (status == LK_OK)
         status = lk_local_launch(run->placement.ranks, run->placement.timeout, run_rank, &job, err);
     if (job.lock >= 0) close(job.lock);

@@ -31,7 +31,7 @@ typedef lk_status lk_rank_fn(lk_comm *comm, void *context, lk_error *err);
 
 // Runs `work` on that many ranks of this machine, joined by shared memory. The caller is rank 0; the others
 // are forked, never return, and die with it. Returns when all have ended, with the job's first failure.
-// Forking must come before OpenMP starts.
+// It first ends OpenMP's idle threads, and refuses a process that keeps others.
 lk_status lk_local_launch(int ranks, double timeout_seconds, lk_rank_fn *work, void *context, lk_error *err);
 
 int64_t lk_local_bytes(int ranks);  // the shared memory that such a job takes

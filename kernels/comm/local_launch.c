@@ -1,5 +1,6 @@
 // Forks the ranks of one machine, and sees that none of them outlives the job.
 #include <errno.h>
+#include <omp.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -23,17 +24,29 @@ static long thread_count(void) {
     return threads;
 }
 
+// Ends the OpenMP threads of an earlier run. A thread still counts while it exits, so give them time to go.
+static long lasting_threads(void) {
+    enum { MOST_MILLISECONDS = 2000 };
+    omp_pause_resource_all(omp_pause_hard);
+    long threads = thread_count();
+    for (int waited = 0; threads > 1 && waited < MOST_MILLISECONDS; waited++) {
+        usleep(1000);
+        threads = thread_count();
+    }
+    return threads;
+}
+
 static lk_status check_can_fork(int ranks, lk_error *err) {
     if (ranks < 1 || ranks > LK_MAX_LOCAL_RANKS)
         return lk_fail(err, LK_ERR_USAGE, "ranks: one machine cannot run %d; choose from 1 to %d", ranks,
                        LK_MAX_LOCAL_RANKS);
     // A forked child has none of the other threads, and would wait for them or their locks for ever.
-    const long threads = ranks > 1 ? thread_count() : 1;
+    const long threads = ranks > 1 ? lasting_threads() : 1;
     if (threads > 1)
         return lk_fail(
             err, LK_ERR_USAGE,
             "ranks: %d cannot be forked from a process that already has %ld threads; launch before "
-            "anything starts a thread, as an earlier run does, or use 1 rank",
+            "the program starts a thread of its own, or use 1 rank",
             ranks, threads);
     return LK_OK;
 }

@@ -153,7 +153,20 @@ static void *wait_at(void *barrier) {
     return NULL;
 }
 
-// Last, because a joined thread still counts for a moment.
+static void *linger(void *unused) {
+    usleep(20000);
+    return unused;
+}
+
+static void threads_that_are_ending_do_not_stop_a_launch(void **state) {
+    (void)state;
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, linger, NULL), 0);
+    pthread_detach(thread);
+    lk_error err;
+    assert_ok(lk_local_launch(2, LONG_TIMEOUT, meet, NULL, &err), &err);
+}
+
 static void a_process_with_threads_runs_one_rank_only(void **state) {
     (void)state;
     pthread_barrier_t barrier;
@@ -180,6 +193,7 @@ int main(void) {
         cmocka_unit_test(a_program_may_ignore_its_childrens_ends),
         cmocka_unit_test(ranks_die_with_rank_zero),
         cmocka_unit_test(impossible_rank_counts_are_refused),
+        cmocka_unit_test(threads_that_are_ending_do_not_stop_a_launch),
         cmocka_unit_test(a_process_with_threads_runs_one_rank_only),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,6 +1,5 @@
 // The fixed tree gives the bits of its definition, however the leaves are shared among ranks and lanes.
 #include <math.h>
-#include <omp.h>
 #include <string.h>
 
 #include "base/error.h"
@@ -78,7 +77,6 @@ static lk_status run_rank(lk_comm *comm, void *context, lk_error *err) {
 
 static int64_t differing_columns(trial t) {
     lk_error err;
-    omp_pause_resource_all(omp_pause_hard);
     assert_ok(lk_local_launch(t.shape.shards.ranks, 60, run_rank, &t, &err), &err);
     return t.differing;
 }
